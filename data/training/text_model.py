@@ -7,11 +7,10 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 
+import common
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-
-import common
 
 BYTE_VALUES = 256
 BATCH = 32

@@ -1,8 +1,7 @@
 """Trains the byte-level LSTM that gyre-generate uses by default."""
 
-from torch import Tensor, nn
-
 import text_model
+from torch import Tensor, nn
 
 EMBEDDING = 48
 HIDDEN = 256
