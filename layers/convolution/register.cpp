@@ -1,0 +1,7 @@
+#include "layers/families.hpp"
+
+namespace gyre::engine {
+
+void registerConvolutionLayers(Registry& /*registry*/) {}
+
+}  // namespace gyre::engine

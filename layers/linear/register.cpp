@@ -1,0 +1,7 @@
+#include "layers/families.hpp"
+
+namespace gyre::engine {
+
+void registerLinearLayers(Registry& /*registry*/) {}
+
+}  // namespace gyre::engine

@@ -1,0 +1,117 @@
+#include "core/memory.hpp"
+
+#include "core/fail.hpp"
+
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <fstream>
+#include <limits>
+#include <optional>
+
+namespace gyre::engine {
+namespace {
+
+constexpr size_t kHugePage = size_t{2} << 20;
+
+/// Asking the system takes tens of microseconds, which only a large request is worth.
+constexpr size_t kUncheckedBytes = size_t{64} << 20;
+
+/// The number after the word `key` in a file of the kernel's, or its first number.
+std::optional<size_t> readNumber(const char* path, std::string_view key = {}) {
+    std::ifstream file(path);
+    for (std::string word; !key.empty() && word != key;) {
+        if (!(file >> word)) return std::nullopt;
+    }
+    size_t number = 0;
+    return file >> number ? std::optional(number) : std::nullopt;
+}
+
+size_t availableBytes() {
+    size_t available = std::numeric_limits<size_t>::max() / 2;
+    const auto restrictTo = [&](size_t limit, size_t used) {
+        available = std::min(available, limit - std::min(limit, used));
+    };
+    if (const auto kilobytes = readNumber("/proc/meminfo", "MemAvailable:")) {
+        restrictTo((*kilobytes + readNumber("/proc/meminfo", "SwapFree:").value_or(0)) * 1024, 0);
+    }
+    if (const auto container = readNumber("/sys/fs/cgroup/memory.max")) {
+        restrictTo(*container, readNumber("/sys/fs/cgroup/memory.stat", "anon").value_or(0));
+    }
+    if (rlimit limit{}; getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) {
+        restrictTo(limit.rlim_cur, readNumber("/proc/self/statm").value_or(0) * static_cast<size_t>(getpagesize()));
+    }
+    return available;
+}
+
+[[noreturn]] void failToAllocate(size_t bytes) {
+    failResource("out of memory: cannot allocate {}", describeBytes(bytes));
+}
+
+/// A mapping of its own goes back to the system when freed. It starts on a huge page; its tail stays on small ones.
+std::shared_ptr<void> mapBytes(size_t bytes) {
+    const size_t mapped = bytes + kHugePage;
+    void* mapping = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapping == MAP_FAILED) failToAllocate(bytes);
+    void* start = mapping;
+    size_t room = mapped;
+    std::align(kHugePage, bytes, start, room);
+    // A last huge page is worth taking where little of it is wasted.
+    madvise(start, std::min(room, (bytes + kHugePage / 8) / kHugePage * kHugePage), MADV_HUGEPAGE);
+    return {start, [mapping, mapped](void*) { munmap(mapping, mapped); }};
+}
+
+}  // namespace
+
+std::shared_ptr<void> allocateBytes(size_t bytes) {
+    checkMemory(bytes, 0);
+    const size_t padded = (bytes + kReadableSlack + kAlignment - 1) / kAlignment * kAlignment;
+    if (padded >= kHugePage) return mapBytes(padded);
+    void* block = std::aligned_alloc(kAlignment, padded);
+    if (block == nullptr) failToAllocate(bytes);
+    return {block, std::free};
+}
+
+void checkMemory(size_t bytes, size_t limit) {
+    if (limit != 0 && bytes > limit) {
+        failResource("{} of memory is needed, but the limit is set to {}", describeBytes(bytes), describeBytes(limit));
+    }
+    if (bytes <= kUncheckedBytes) return;
+    if (const size_t available = availableBytes(); bytes > available) {
+        failResource("{} of memory is needed, but the process can have only {} more", describeBytes(bytes),
+                     describeBytes(available));
+    }
+}
+
+std::string describeBytes(size_t bytes) {
+    if (bytes < 1000) return fmt::format("{} bytes", bytes);
+    auto amount = static_cast<double>(bytes) / 1000;
+    for (const char* unit : {"kB", "MB", "GB"}) {
+        if (amount < 1000) return fmt::format("{:.1f} {}", amount, unit);
+        amount /= 1000;
+    }
+    return fmt::format("{:.1f} TB", amount);
+}
+
+Tensor TensorStorage::uninitialized(DataType type, const Shape& shape) {
+    const std::shared_ptr<void> block = allocateBytes(static_cast<size_t>(checkedTotal(shape)) * sizeOf(type));
+    Tensor tensor = Tensor::wrap(type, shape, block.get(), block);
+    tensor.ownsAllocation_ = true;
+    return tensor;
+}
+
+bool TensorStorage::isUnshared(const Tensor& tensor) {
+    if (!tensor.ownsAllocation_ || tensor.owner_.use_count() != 1) return false;
+    // use_count() is a relaxed load. Dropping a reference orders us after the thread that held the last other one.
+    std::shared_ptr<void>(tensor.owner_).reset();
+    return true;
+}
+
+void TensorStorage::recycle(Tensor& tensor, DataType type, const Shape& shape) {
+    if (tensor.type_ != type || tensor.shape_ != shape || !isUnshared(tensor)) tensor = uninitialized(type, shape);
+}
+
+}  // namespace gyre::engine

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <gyre/tensor.hpp>
+
+#include "core/sizes.hpp"
+
+#include <memory>
+#include <string>
+
+namespace gyre::engine {
+
+inline constexpr size_t kAlignment = 64;
+
+/// After the end of every tensor and internal buffer that a layer sees, this many bytes may be read, though never
+/// written, so that a kernel can load its last vector whole. They may hold anything, NaN included.
+inline constexpr size_t kReadableSlack = 64;
+
+/// Uninitialised, aligned and followed by slack; large blocks ask for huge pages. More than the process may still
+/// allocate is a Resource fault.
+std::shared_ptr<void> allocateBytes(size_t bytes);
+
+/// Refuses `bytes` if they exceed `limit`, or (where `limit` is 0) what the process may still allocate.
+void checkMemory(size_t bytes, size_t limit);
+
+/// As in "1.5 GB".
+std::string describeBytes(size_t bytes);
+
+/// What the engine may know of a Tensor beyond its public face.
+struct TensorStorage {
+    static Tensor uninitialized(DataType type, const Shape& shape);
+    /// Whether the elements came from allocateBytes, rather than from the caller.
+    static bool hasSlack(const Tensor& tensor) { return tensor.ownsAllocation_; }
+    /// Whether nobody else can see the elements, so that they may be overwritten.
+    static bool isUnshared(const Tensor& tensor);
+    /// Makes `tensor` an unshared one of this type and shape, keeping its memory where it already is one.
+    static void recycle(Tensor& tensor, DataType type, const Shape& shape);
+};
+
+}  // namespace gyre::engine

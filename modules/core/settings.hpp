@@ -1,0 +1,19 @@
+#pragma once
+
+#include "core/sizes.hpp"
+
+namespace gyre::engine {
+
+/// The user's choices that plans depend on.
+struct Settings {
+    /// The size of the pool that forward will get.
+    int threads = 1;
+    /// Layers bound by reading their weights may store them as float16. Sums stay float32.
+    bool halfWeights = false;
+    /// No kernel may hold weights in a form larger than the model's.
+    bool saveMemory = false;
+    /// Bytes for a run's tensors and buffers; 0 is whatever the process may still allocate.
+    size_t memoryLimit = 0;
+};
+
+}  // namespace gyre::engine

@@ -1,0 +1,1 @@
+gyre_add_module(dnn PUBLIC gyre_runtime opencv_core PRIVATE gyre_importer gyre_layers opencv_imgproc)

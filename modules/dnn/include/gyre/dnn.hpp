@@ -1,0 +1,9 @@
+#pragma once
+
+// All of gyre.
+
+#include <gyre/error.hpp>
+#include <gyre/model_info.hpp>
+#include <gyre/net.hpp>
+#include <gyre/tensor.hpp>
+#include <gyre/tensor_io.hpp>

@@ -1,0 +1,1 @@
+gyre_add_module(graph PUBLIC gyre_core)

@@ -1,0 +1,1 @@
+gyre_add_module(runtime PUBLIC gyre_graph)
