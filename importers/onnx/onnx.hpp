@@ -1,0 +1,32 @@
+#pragma once
+
+#include "graph/graph.hpp"
+
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace gyre::engine {
+
+struct ImportedModel {
+    /// Constant nodes have become constants, and calls of the model's functions their bodies. If anything is
+    /// unsupported, only the graph's inputs and outputs may be used.
+    Model model;
+    /// How often each operator occurs in the file, subgraphs included.
+    std::map<std::string, size_t> operatorCounts;
+    /// The elements of all the constants.
+    int64_t parameters = 0;
+    /// Everything that gyre can't run, one line each.
+    std::vector<std::string> unsupported;
+};
+
+/// A wrong or unreadable model is a Model fault. The registry must outlive the result.
+ImportedModel importOnnxFile(const std::string& path, const Registry& registry);
+/// The same from memory, where there can be no external data.
+ImportedModel importOnnxBytes(std::string_view bytes, const Registry& registry);
+
+/// A serialised TensorProto. A wrong one is an Input fault.
+Tensor readTensorProto(std::string_view bytes);
+
+}  // namespace gyre::engine
