@@ -1,0 +1,162 @@
+#include "layers/common/window.hpp"
+
+#include "core/fail.hpp"
+
+#include <algorithm>
+
+namespace gyre::engine {
+namespace {
+
+/// No tensor is longer, and sums of a few such numbers can't overflow.
+constexpr int64_t kLargestExtent = int64_t{1} << 48;
+
+std::vector<int64_t> readList(NodeReader& node, std::string_view name, int64_t lowest) {
+    std::vector<int64_t> values = node.ints(name);
+    for (const int64_t value : values) {
+        if (value < lowest) failModel("{} holds {}, expected at least {}", name, value, lowest);
+        if (value > kLargestExtent) failModel("{} holds {}, expected at most 2^48", name, value);
+    }
+    return values;
+}
+
+void expectLength(const std::vector<int64_t>& values, std::string_view name, size_t perAxis, size_t axes) {
+    if (values.empty() || values.size() == perAxis * axes) return;
+    failInput("{} has {} values, expected {} for an input with {} spatial axes", name, values.size(), perAxis * axes,
+              axes);
+}
+
+int64_t valueOr(const std::vector<int64_t>& values, size_t index, int64_t fallback) {
+    return values.empty() ? fallback : values[index];
+}
+
+/// The length that `count` points cover when they are `step` apart.
+int64_t extentOf(int64_t count, int64_t step, std::string_view what) {
+    if (count - 1 > kLargestExtent / step) {
+        failInput("{} of {} positions {} apart is too large, expected at most 2^48 in all", what, count, step);
+    }
+    return (count - 1) * step + 1;
+}
+
+/// Everything but the output sizes and automatic padding.
+Window statedWindow(const WindowAttributes& attributes, const Shape& input, const Shape& kernel) {
+    const size_t axes = input.size();
+    expectLength(attributes.kernelShape, "kernel_shape", 1, axes);
+    expectLength(attributes.strides, "strides", 1, axes);
+    expectLength(attributes.dilations, "dilations", 1, axes);
+    expectLength(attributes.pads, "pads", 2, axes);
+    if (kernel.size() != axes) failInput("the kernel is {}, expected {} spatial axes", kernel, axes);
+    if (!attributes.kernelShape.empty() && Shape(attributes.kernelShape) != kernel) {
+        failInput("kernel_shape is {}, but the weights' kernel is {}", Shape(attributes.kernelShape), kernel);
+    }
+    Window window(axes);
+    for (size_t index = 0; index < axes; ++index) {
+        if (kernel[index] < 1) failInput("the kernel is {}, expected sizes of at least 1", kernel);
+        window[index] = {.input = input[index],
+                         .kernel = kernel[index],
+                         .stride = valueOr(attributes.strides, index, 1),
+                         .dilation = valueOr(attributes.dilations, index, 1),
+                         .padBefore = valueOr(attributes.pads, index, 0),
+                         .padAfter = valueOr(attributes.pads, axes + index, 0)};
+        extentOf(kernel[index], window[index].dilation, "a kernel");
+    }
+    return window;
+}
+
+void sharePadding(WindowAxis& axis, int64_t total, bool oddOneLast) {
+    const int64_t smallerHalf = total / 2;
+    axis.padBefore = oddOneLast ? smallerHalf : total - smallerHalf;
+    axis.padAfter = total - axis.padBefore;
+}
+
+bool isSame(AutoPad autoPad) { return autoPad == AutoPad::SameUpper || autoPad == AutoPad::SameLower; }
+
+}  // namespace
+
+Shape windowOutputShape(int64_t batch, int64_t channels, const Window& window) {
+    Shape shape{batch, channels};
+    for (const WindowAxis& axis : window) shape.push_back(axis.output);
+    return shape;
+}
+
+Shape spatialSizes(const Shape& shape) { return {shape.begin() + std::min<size_t>(2, shape.size()), shape.end()}; }
+
+WindowAttributes::WindowAttributes(NodeReader& node, Has has)
+    : kernelShape(readList(node, "kernel_shape", 1)),
+      strides(readList(node, "strides", 1)),
+      pads(readList(node, "pads", 0)) {
+    // Some exporters write an empty auto_pad for the default.
+    if (!node.text("auto_pad", "").empty()) {
+        autoPad = node.choice<AutoPad>("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
+    }
+    if (has.dilations) dilations = readList(node, "dilations", 1);
+    if (has.ceilMode) ceilMode = node.flag("ceil_mode");
+    if (has.outputSizes) {
+        outputPadding = readList(node, "output_padding", 0);
+        outputShape = readList(node, "output_shape", 1);
+    }
+    if (autoPad != AutoPad::NotSet && std::any_of(pads.begin(), pads.end(), [](int64_t pad) { return pad != 0; })) {
+        failModel("both pads and auto_pad are set, expected pads only with auto_pad NOTSET");
+    }
+}
+
+Window WindowAttributes::over(const Shape& input) const {
+    if (kernelShape.empty()) failModel("the attribute kernel_shape is required");
+    expectLength(kernelShape, "kernel_shape", 1, input.size());
+    return over(input, kernelShape);
+}
+
+Window WindowAttributes::over(const Shape& input, const Shape& kernel) const {
+    Window window = statedWindow(*this, input, kernel);
+    for (size_t index = 0; index < window.size(); ++index) {
+        WindowAxis& axis = window[index];
+        if (isSame(autoPad)) {
+            axis.output = ceilDiv(axis.input, axis.stride);
+            const int64_t total = (axis.output - 1) * axis.stride + axis.span() - axis.input;
+            sharePadding(axis, std::max<int64_t>(total, 0), autoPad == AutoPad::SameUpper);
+            continue;
+        }
+        const int64_t padded = axis.input + axis.padBefore + axis.padAfter;
+        const int64_t room = padded - axis.span() + (ceilMode ? axis.stride - 1 : 0);
+        if (room < 0) {
+            failInput("the kernel spans {} on spatial axis {}, but the input has only {} there, padding included",
+                      axis.span(), index, padded);
+        }
+        axis.output = room / axis.stride + 1;
+        if (ceilMode && axis.start(axis.output - 1) >= axis.input) --axis.output;
+    }
+    return window;
+}
+
+Window WindowAttributes::transposedOver(const Shape& input, const Shape& kernel) const {
+    Window window = statedWindow(*this, input, kernel);
+    const size_t axes = window.size();
+    expectLength(outputPadding, "output_padding", 1, axes);
+    // Old exporters put the batch and the channels in output_shape too.
+    const size_t skipped = outputShape.size() == axes + 2 ? 2 : 0;
+    if (skipped == 0) expectLength(outputShape, "output_shape", 1, axes);
+
+    for (size_t index = 0; index < axes; ++index) {
+        WindowAxis& axis = window[index];
+        if (axis.input < 1) failInput("the input's spatial sizes are {}, expected at least 1", input);
+        const int64_t extra = valueOr(outputPadding, index, 0);
+        if (extra >= std::max(axis.stride, axis.dilation)) {
+            failModel("output_padding holds {}, expected less than the stride {} or the dilation {}", extra,
+                      axis.stride, axis.dilation);
+        }
+        const int64_t whole = extentOf(axis.input, axis.stride, "an output") + axis.span() - 1 + extra;
+        if (outputShape.empty() && !isSame(autoPad)) {
+            axis.output = whole - axis.padBefore - axis.padAfter;
+            if (axis.output < 1) {
+                failInput("pads remove {} on spatial axis {}, but the output has only {} there",
+                          axis.padBefore + axis.padAfter, index, whole);
+            }
+            continue;
+        }
+        axis.output = valueOr(outputShape, skipped + index, axis.input * axis.stride);
+        sharePadding(axis, std::max<int64_t>(whole - axis.output, 0), autoPad == AutoPad::SameUpper);
+        axis.padAfter = whole - axis.output - axis.padBefore;
+    }
+    return window;
+}
+
+}  // namespace gyre::engine

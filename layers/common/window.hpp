@@ -1,0 +1,58 @@
+#pragma once
+
+// The sliding window of convolution and pooling, in any number of spatial axes.
+
+#include "core/attributes.hpp"
+#include "kernels/window_axis.hpp"
+
+#include <vector>
+
+namespace gyre::engine {
+
+using kernels::WindowAxis;
+
+/// One entry for each spatial axis. Every position that a window reaches, padding included, is within ±2^62.
+using Window = std::vector<WindowAxis>;
+
+/// [batch, channels, the window's output sizes...]
+Shape windowOutputShape(int64_t batch, int64_t channels, const Window& window);
+
+/// The sizes of the axes after the first two.
+Shape spatialSizes(const Shape& shape);
+
+enum class AutoPad { NotSet, Valid, SameUpper, SameLower };
+
+/// kernel_shape, strides, pads and auto_pad, and the attributes that only some operators have. An empty list stands
+/// for its default.
+struct WindowAttributes {
+    struct Has {
+        bool dilations = true;
+        bool ceilMode = false;
+        /// output_padding and output_shape, of a transposed convolution.
+        bool outputSizes = false;
+    };
+
+    WindowAttributes() = default;
+    WindowAttributes(NodeReader& node, Has has);
+
+    /// The window over an input with these spatial sizes. `kernel` holds the weights' spatial sizes, with which
+    /// kernel_shape must agree; without weights, kernel_shape is required.
+    Window over(const Shape& input, const Shape& kernel) const;
+    Window over(const Shape& input) const;
+
+    /// For a transposed convolution, in which input i and tap t add to output i * stride + t * dilation - padBefore.
+    /// padAfter is negative where the output is longer than the taps reach.
+    Window transposedOver(const Shape& input, const Shape& kernel) const;
+
+    std::vector<int64_t> kernelShape;
+    std::vector<int64_t> strides;
+    std::vector<int64_t> dilations;
+    /// All the axes' starts, then all their ends.
+    std::vector<int64_t> pads;
+    std::vector<int64_t> outputPadding;
+    std::vector<int64_t> outputShape;
+    AutoPad autoPad = AutoPad::NotSet;
+    bool ceilMode = false;
+};
+
+}  // namespace gyre::engine
