@@ -14,6 +14,14 @@ struct Rows {
     int64_t stride = 0;
 };
 
+/// Where results go: rows that lie `stride` apart, each without gaps.
+struct Result {
+    Result from(int64_t row, int64_t column) const { return {data + row * stride + column, stride}; }
+
+    float* data = nullptr;
+    int64_t stride = 0;
+};
+
 /// What happens to a sum before it leaves the cache. Each part is optional:
 ///
 ///     y = activation(sum * alpha * scale[column] + bias[column] + residual[row, column])
@@ -36,6 +44,26 @@ struct Epilogue {
     const float* lateScale = nullptr;
     const float* lateBias = nullptr;
     Rows lateResidual{};
+};
+
+/// result = epilogue(sums), which may be the same memory.
+void applyEpilogue(const Epilogue& epilogue, Rows sums, Result result, int64_t rows, int64_t columns);
+
+/// The part of an epilogue that kernels apply in their registers, and the part that they leave to applyEpilogue.
+struct SplitEpilogue {
+    explicit SplitEpilogue(const Epilogue& whole);
+
+    /// Does what is left for a part of the result, given as for Epilogue::from.
+    void finish(Result result, int64_t row, int64_t column, int64_t rows, int64_t columns) const {
+        if (!hasRest) return;
+        const Result part = result.from(row, column);
+        applyEpilogue(rest.from(row, column), {part.data, part.stride}, part, rows, columns);
+    }
+
+    /// It has no late parts, and its activation is Identity, Relu, Clip or HardSwish.
+    Epilogue quick;
+    Epilogue rest;
+    bool hasRest = false;
 };
 
 }  // namespace gyre::kernels

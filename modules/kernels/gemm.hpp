@@ -1,7 +1,8 @@
 #pragma once
 
 // Matrix products: result [rows, columns] = A [rows, depth] @ B [depth, columns]. In float32, B is packed into panels
-// a few vectors wide and A is read where it lies. Nothing here allocates.
+// a few vectors wide and A is read where it lies. Nothing here allocates, and a vector may be loaded whole at the end
+// of any operand.
 
 #include "core/thread_pool.hpp"
 #include "kernels/epilogue.hpp"
@@ -22,7 +23,8 @@ struct Matrix {
 };
 
 /// A B as the kernels read it, for the SIMD target in use. It owns nothing. Panel p holds `depth` rows of the columns
-/// from p * width on. The last panel may be narrower, and is filled up with zeros to whole vectors.
+/// from p * width on. The last panel may be narrower, and is filled up with zeros to whole vectors. A matrix of very
+/// few columns has panels of width 1, whose products run along the depth instead.
 struct Panels {
     /// The layout for a matrix of this size, without data.
     static Panels layoutFor(int64_t depth, int64_t columns);
@@ -30,14 +32,20 @@ struct Panels {
     /// The floats that it takes.
     int64_t size() const { return depth * paddedColumns; }
     int64_t count() const { return engine::ceilDiv(columns, width); }
-    const float* panel(int64_t index) const { return data + index * width * depth; }
-    int64_t rowStrideOf(int64_t index) const { return std::min(width, paddedColumns - index * width); }
+    const float* panel(int64_t index) const { return data + index * panelStride; }
+    int64_t columnsOf(int64_t index) const { return std::min(width, columns - index * width); }
+    int64_t rowStrideOf(int64_t index) const {
+        return unpackedRowStride != 0 ? unpackedRowStride : std::min(width, paddedColumns - index * width);
+    }
 
     const float* data = nullptr;
     int64_t depth = 0;
     int64_t columns = 0;
     int64_t paddedColumns = 0;
     int64_t width = 1;
+    int64_t panelStride = 0;
+    /// Set for a matrix that is read where it lies.
+    int64_t unpackedRowStride = 0;
 };
 
 /// Packs `b` into `target`, which has room for Panels::layoutFor(b.rows, b.columns).size() floats and should be
@@ -51,17 +59,11 @@ void packColumns(const Matrix<float>& b, const Panels& layout, int64_t firstColu
 /// The reverse: writes the columns from `firstColumn` on to `target`, by the sizes and strides of `b`.
 void unpackColumns(const Panels& panels, int64_t firstColumn, const Matrix<float>& b, float* target);
 
-/// Where a product goes: rows that lie `stride` apart, each without gaps. It must not overlap A or B.
-struct Result {
-    float* data = nullptr;
-    int64_t stride = 0;
-};
-
 /// result = epilogue(a @ b). To add to the result, name it as the epilogue's residual. Inside a task, pass
 /// ThreadPool::serial().
 void gemm(const Matrix<float>& a, const Panels& b, Result result, const Epilogue& epilogue, engine::ThreadPool& pool);
 
-/// The same for a B that isn't packed, and whose last element is followed by a readable vector. `scratch` has
+/// The same for a B that isn't packed. `scratch` has
 /// gemmScratchBytes(b.rows, b.columns) aligned bytes.
 void gemm(const Matrix<float>& a, const Matrix<float>& b, Result result, const Epilogue& epilogue, void* scratch,
           engine::ThreadPool& pool);
@@ -87,5 +89,17 @@ struct GatheredRows {
 
 /// On this thread, the columns of those panels of epilogue(a @ b).
 void multiplyRows(const GatheredRows& a, const Panels& b, IndexRange panels, Result result, const Epilogue& epilogue);
+
+/// How many rows to give multiplyRows at a time.
+int64_t rowsPerBlock(const Panels& b);
+
+/// A product's tasks: each takes one part of the rows and one part of the panels.
+struct ProductTasks {
+    /// `rowFloats` is how much of A is read for each row.
+    ProductTasks(int64_t rows, int64_t rowFloats, const Panels& b, int threads);
+
+    int64_t rowParts = 1;
+    int64_t panelParts = 1;
+};
 
 }  // namespace gyre::kernels

@@ -8,6 +8,14 @@ namespace gyre::kernels {
 /// The indices [first, last).
 struct IndexRange {
     int64_t size() const { return last - first; }
+    /// One of `count` consecutive parts whose sizes differ by 1 at most.
+    IndexRange part(int64_t index, int64_t count) const {
+        if (count == 1) return *this;
+        const int64_t least = size() / count;
+        const int64_t larger = size() % count;
+        return {first + index * least + std::min(index, larger),
+                first + (index + 1) * least + std::min(index + 1, larger)};
+    }
 
     int64_t first = 0;
     int64_t last = 0;

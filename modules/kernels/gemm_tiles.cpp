@@ -1,0 +1,178 @@
+#include "kernels/gemm_tiles.hpp"
+
+#include "kernels/simd_targets.hpp"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/gemm_tiles.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "kernels/tile-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace gyre::kernels::HWY_NAMESPACE {
+namespace {
+
+/// The tallest tile of each width in vectors. Sums, a row of B and one element of A fill the 32 or 16 vector registers,
+/// and a pointer for each row must fit the general ones.
+constexpr bool kHas32Registers = HWY_TARGET == HWY_AVX3;
+constexpr std::array<int, 4> kTallest = kHas32Registers ? std::array{8, 8, 8, 6}
+                                        : kLanes > 1    ? std::array{8, 6, 4, 0}
+                                                        : std::array{2, 2, 2, 0};
+constexpr uintptr_t kCacheLine = 64;
+
+/// Where the next tile begins.
+struct Progress {
+    int64_t row;
+    uintptr_t upcoming;
+    uintptr_t upcomingStep;
+};
+
+template <int kRows, int kVectors>
+HWY_INLINE void accumulate(Tile<kRows, kVectors>& tile, const PanelProduct& product, Progress& progress) {
+    const Floats d;
+    const float* rows[kRows];
+    GYRE_UNROLLED for (int row = 0; row < kRows; ++row) {
+        rows[row] = product.a + product.rowOffsets[progress.row + row];
+    }
+    const float* b = product.b.data;
+    const int64_t* offset = product.depthOffsets;
+    const int64_t* const end = offset + product.depth;
+    uintptr_t upcoming = progress.upcoming;
+    do {
+        Vector weights[kVectors];
+        GYRE_UNROLLED for (int v = 0; v < kVectors; ++v) weights[v] = hn::LoadU(d, b + v * kLanes);
+        GYRE_UNROLLED for (int row = 0; row < kRows; ++row) {
+            const Vector element = hn::Set(d, rows[row][*offset]);
+            GYRE_UNROLLED for (int v = 0; v < kVectors; ++v) {
+                tile.sums[row][v] = hn::MulAdd(element, weights[v], tile.sums[row][v]);
+            }
+        }
+        // Narrow tiles have no issue slots to spare.
+        if constexpr (kVectors >= (kHas32Registers ? 3 : 2)) {
+            __builtin_prefetch(reinterpret_cast<const void*>(upcoming), 0, 2);
+            upcoming += progress.upcomingStep;
+        }
+        b += product.b.stride;
+    } while (++offset != end);
+    progress.upcoming = upcoming;
+}
+
+template <int kRows, int kVectors>
+void multiplyTiles(const PanelProduct& product, Progress& progress, int64_t tiles) {
+    for (; tiles > 0; --tiles, progress.row += kRows) {
+        Tile<kRows, kVectors> tile;
+        product.start.data ? tile.load(product.start.from(progress.row, 0)) : tile.clear();
+        if (HWY_LIKELY(product.depth > 0)) accumulate(tile, product, progress);
+        if (product.scale) tile.scaleAndShift(product.scale, product.bias);
+        if (product.residual.data) tile.add(product.residual.from(progress.row, 0));
+        tile.activate(product.activation);
+        tile.store(product.result.from(progress.row, 0), product.columns);
+    }
+}
+
+using TileLoop = void (*)(const PanelProduct&, Progress&, int64_t);
+
+template <int kVectors, int... kIndices>
+constexpr std::array<TileLoop, 9> loopsByRows(std::integer_sequence<int, kIndices...>) {
+    return {nullptr, &multiplyTiles<kIndices + 1, kVectors>...};
+}
+
+template <int... kIndices>
+constexpr auto loopsByVectors(std::integer_sequence<int, kIndices...>) {
+    return std::array{loopsByRows<kIndices + 1>(std::make_integer_sequence<int, kTallest[kIndices]>())...};
+}
+
+constexpr auto kLoops = loopsByVectors(std::make_integer_sequence<int, 4>());
+
+template <int kCount>
+HWY_INLINE void dotTile(const float* shared, const float* others, const int64_t* offsets, int64_t depth, float* sums,
+                        int64_t sumStride) {
+    const Floats d;
+    Tile<kCount, 1> tile;
+    tile.clear();
+    int64_t k = 0;
+    for (; k + kLanes <= depth; k += kLanes) {
+        const Vector common = hn::LoadU(d, shared + k);
+        GYRE_UNROLLED for (int row = 0; row < kCount; ++row) {
+            tile.sums[row][0] = hn::MulAdd(hn::LoadU(d, others + offsets[row] + k), common, tile.sums[row][0]);
+        }
+    }
+    if (k < depth) {
+        const auto inside = hn::FirstN(d, static_cast<size_t>(depth - k));
+        const Vector common = hn::IfThenElseZero(inside, hn::LoadU(d, shared + k));
+        GYRE_UNROLLED for (int row = 0; row < kCount; ++row) {
+            const Vector other = hn::IfThenElseZero(inside, hn::LoadU(d, others + offsets[row] + k));
+            tile.sums[row][0] = hn::MulAdd(other, common, tile.sums[row][0]);
+        }
+    }
+    GYRE_UNROLLED for (int row = 0; row < kCount; ++row) {
+        sums[row * sumStride] = hn::GetLane(hn::SumOfLanes(d, tile.sums[row][0]));
+    }
+}
+
+}  // namespace
+
+void multiplyPanelTiles(const PanelProduct& product) {
+    const auto width = static_cast<size_t>((product.columns - 1) / kLanes);
+    // Tiles of nearly equal height, because a short one is slow. 32-bit division is several times quicker.
+    const auto rows = static_cast<uint32_t>(product.rows);
+    const auto tallest = static_cast<uint32_t>(kTallest[width]);
+    const uint32_t tiles = (rows + tallest - 1) / tallest;
+    const uint32_t height = rows / tiles;
+    const uint32_t taller = rows - height * tiles;
+
+    Progress progress{0, reinterpret_cast<uintptr_t>(product.b.data), 0};
+    if (product.upcomingBytes > 0 && product.depth > 0) {
+        const auto steps = tiles * static_cast<uint32_t>(product.depth);
+        progress.upcoming = reinterpret_cast<uintptr_t>(product.upcoming);
+        progress.upcomingStep =
+            std::min<uintptr_t>(kCacheLine, (static_cast<uint32_t>(product.upcomingBytes) + steps - 1) / steps);
+    }
+    if (taller > 0) kLoops[width][height + 1](product, progress, taller);
+    kLoops[width][height](product, progress, tiles - taller);
+}
+
+int64_t choosePanelVectors(int64_t vectors) {
+    // Three wide where the usual width would leave a narrow last panel, and three would not.
+    constexpr int64_t kUsual = kHas32Registers ? 4 : 2;
+    const int64_t leftOver = vectors % kUsual;
+    const bool leavesNarrow = vectors > kUsual && leftOver != 0 && leftOver <= kUsual / 2;
+    return leavesNarrow && vectors % 3 != 1 ? 3 : kUsual;
+}
+
+void dotProductTiles(const float* shared, const float* others, const int64_t* offsets, int64_t count, int64_t depth,
+                     float* sums, int64_t sumStride) {
+    constexpr int kAtOnce = 6;
+    int64_t k = 0;
+    for (; k + kAtOnce <= count; k += kAtOnce) {
+        dotTile<kAtOnce>(shared, others, offsets + k, depth, sums + k * sumStride, sumStride);
+    }
+    for (; k < count; ++k) dotTile<1>(shared, others, offsets + k, depth, sums + k * sumStride, sumStride);
+}
+
+}  // namespace gyre::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace gyre::kernels {
+
+HWY_EXPORT(multiplyPanelTiles);
+HWY_EXPORT(choosePanelVectors);
+HWY_EXPORT(dotProductTiles);
+
+void multiplyPanel(const PanelProduct& product) { HWY_DYNAMIC_DISPATCH(multiplyPanelTiles)(product); }
+
+int64_t panelVectors(int64_t vectors) { return HWY_DYNAMIC_DISPATCH(choosePanelVectors)(vectors); }
+
+void dotProducts(const float* shared, const float* others, const int64_t* offsets, int64_t count, int64_t depth,
+                 float* sums, int64_t sumStride) {
+    HWY_DYNAMIC_DISPATCH(dotProductTiles)(shared, others, offsets, count, depth, sums, sumStride);
+}
+
+}  // namespace gyre::kernels
+#endif
