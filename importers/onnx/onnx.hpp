@@ -1,6 +1,7 @@
 #pragma once
 
 #include "graph/graph.hpp"
+#include "importer/byte_source.hpp"
 
 #include <map>
 #include <string>
@@ -27,6 +28,6 @@ ImportedModel importOnnxFile(const std::string& path, const Registry& registry);
 ImportedModel importOnnxBytes(std::string_view bytes, const Registry& registry);
 
 /// A serialised TensorProto. A wrong one is an Input fault.
-Tensor readTensorProto(std::string_view bytes);
+Tensor readTensorProto(ByteSource& source);
 
 }  // namespace gyre::engine
