@@ -1,0 +1,83 @@
+#include <gyre/tensor_io.hpp>
+
+#include "core/types.hpp"
+
+#include <climits>
+
+namespace gyre {
+namespace {
+
+using engine::failUnsupported;
+
+struct Depth {
+    DataType type;
+    int depth;
+};
+
+constexpr Depth kDepths[] = {
+    {DataType::UInt8, CV_8U},  {DataType::Int8, CV_8S},     {DataType::UInt16, CV_16U},  {DataType::Int16, CV_16S},
+    {DataType::Int32, CV_32S}, {DataType::Float16, CV_16F}, {DataType::Float32, CV_32F}, {DataType::Float64, CV_64F},
+#if CV_VERSION_MAJOR >= 5
+    {DataType::Bool, CV_Bool}, {DataType::UInt32, CV_32U},  {DataType::Int64, CV_64S},   {DataType::UInt64, CV_64U},
+#else
+    {DataType::Bool, CV_8U},
+#endif
+};
+
+constexpr size_t kLowestMatRank = CV_VERSION_MAJOR >= 5 ? 0 : 2;
+
+/// For the integer types that OpenCV 4 lacks.
+Tensor narrowToInt32(const Tensor& tensor) {
+    // A double holds every int32 exactly, and no larger integer rounds to one.
+    const Tensor wide = tensor.convertedTo(DataType::Float64);
+    const double* values = wide.data<double>();
+    for (int64_t k = 0, count = wide.total(); k < count; ++k) {
+        if (values[k] >= INT_MIN && values[k] <= INT_MAX) continue;
+        failUnsupported("{} holds {}, which doesn't fit a cv::Mat of OpenCV 4: use a gyre::Tensor", toString(tensor),
+                        values[k]);
+    }
+    return tensor.convertedTo(DataType::Int32);
+}
+
+}  // namespace
+
+Tensor toTensor(const cv::Mat& mat) {
+    if (mat.dims == 0 && mat.empty()) return {};
+    const Depth* entry = std::ranges::find(kDepths, mat.depth(), &Depth::depth);
+    if (entry == std::end(kDepths))
+        failUnsupported("a cv::Mat of type {} is not supported", cv::typeToString(mat.type()));
+    Shape shape;
+    for (int axis = 0; axis < mat.dims; ++axis) shape.push_back(mat.size[axis]);
+    if (mat.channels() > 1) shape.push_back(mat.channels());
+    if (mat.empty()) return {entry->type, shape};
+    const auto owner = std::make_shared<cv::Mat>(mat.isContinuous() ? mat : mat.clone());
+    return Tensor::wrap(entry->type, shape, owner->data, owner);
+}
+
+cv::Mat toMat(const Tensor& tensor) {
+    if (tensor.type() == DataType::Undefined) return {};
+    const Depth* entry = std::ranges::find(kDepths, tensor.type(), &Depth::type);
+    if (entry == std::end(kDepths)) return toMat(narrowToInt32(tensor));
+
+    std::array<int, Shape::kMaxRank> sizes{};
+    sizes.fill(1);
+    for (size_t axis = 0; axis < tensor.shape().size(); ++axis) {
+        if (tensor.shape()[axis] > INT_MAX) failUnsupported("{} is too large for a cv::Mat", toString(tensor));
+        sizes[axis] = static_cast<int>(tensor.shape()[axis]);
+    }
+    const auto rank = static_cast<int>(std::max(tensor.shape().size(), kLowestMatRank));
+    if (tensor.empty()) return {rank, sizes.data(), entry->depth};
+
+    // The Mat's reference count holds a copy of the tensor, which holds the elements.
+    const auto owner = std::make_shared<Tensor>(tensor);
+    cv::Mat mat(rank, sizes.data(), entry->depth, owner->data());
+    mat.u = new cv::UMatData(cv::Mat::getStdAllocator());
+    mat.u->data = mat.u->origdata = mat.data;
+    mat.u->size = tensor.byteSize();
+    mat.u->flags = cv::UMatData::USER_ALLOCATED;
+    mat.u->allocatorContext = owner;
+    mat.u->refcount = 1;
+    return mat;
+}
+
+}  // namespace gyre
