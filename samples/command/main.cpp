@@ -1,1 +1,108 @@
-int main() { return 1; }
+// The gyre command. Only this file sees CLI11, which is slow to compile.
+
+#include "options.hpp"
+
+#include <CLI/CLI.hpp>
+
+#include <csignal>
+#include <cstdio>
+
+namespace gyre::command {
+namespace {
+
+enum ExitStatus { Success = 0, BadInput = 1, WrongUsage = 2 };
+
+void addModelOptions(CLI::App& command, ModelOptions& model) {
+    constexpr int kMaxThreads = 1024;
+    command.add_option("MODEL", model.path, "An ONNX file")->required();
+    CLI::App& group = *command.add_option_group("Engine");
+    group.add_option("--threads", model.threads, "By default, one for each core")->check(CLI::Range(0, kMaxThreads));
+    group.add_option("--backend", model.backend, "Where to run")->check(CLI::IsMember({"cpu", "cuda"}));
+    group.add_option("--precision", model.precision, "fp16 stores weights in half precision where that is faster")
+        ->check(CLI::IsMember({"fp32", "fp16"}));
+    group.add_flag("--no-fallback", model.noFallback, "With cuda: refuse to leave a layer on the CPU");
+    group.add_flag("--save-memory", model.saveMemory, "Hold no weight in a form larger than the model's");
+    group.add_option("--memory-limit", model.memoryLimit, "For one run's tensors, as in 512MB or 2GiB")
+        ->transform(CLI::AsSizeValue(true).description(""))
+        ->type_name("SIZE");
+    group.add_option("--disable-pass", model.disabledPasses, "Switch off an optimising pass, or 'all'")
+        ->type_name("NAME");
+}
+
+void addNamedFiles(CLI::App& command, const std::string& flag, std::vector<NamedFile>& files, const std::string& help) {
+    const auto parse = [flag, &files](const std::vector<std::string>& words) {
+        for (const std::string& word : words) {
+            const size_t sign = word.find('=');
+            if (sign == 0 || sign == std::string::npos || sign + 1 == word.size()) {
+                throw CLI::ValidationError(flag, "found '" + word + "', expected NAME=FILE");
+            }
+            const std::string name = word.substr(0, sign);
+            for (const NamedFile& earlier : files) {
+                if (earlier.name == name) throw CLI::ValidationError(flag, "'" + name + "' is given twice");
+            }
+            files.push_back({name, word.substr(sign + 1)});
+        }
+    };
+    command.add_option_function<std::vector<std::string>>(flag, parse, help)->type_name("NAME=FILE");
+}
+
+int execute(int argc, char** argv) {
+    CLI::App app("Runs, times and describes ONNX models.", "gyre");
+    app.require_subcommand(1);
+    ModelOptions model;
+    const auto addCommand = [&](const std::string& name, const std::string& help) -> CLI::App& {
+        CLI::App& command = *app.add_subcommand(name, help);
+        addModelOptions(command, model);
+        return command;
+    };
+
+    RunOptions runOptions;
+    CLI::App& runCommand = addCommand("run", "Run a model once, and write its outputs");
+    addNamedFiles(runCommand, "--input", runOptions.inputs, "An input, from a .npy or .pb file");
+    runCommand
+        .add_option("--output-dir", runOptions.outputFolder, "Gets output_0.npy, output_1.npy ... in graph order")
+        ->type_name("DIR")
+        ->required();
+
+    BenchOptions benchOptions;
+    CLI::App& benchCommand = addCommand("bench", "Time whole calls, from host memory to host memory");
+    addNamedFiles(benchCommand, "--input", benchOptions.inputs, "An input, from a .npy or .pb file; others are random");
+    const auto setSeconds = [&](double seconds) {
+        if (!(seconds >= 0 && seconds <= 86400)) throw CLI::ValidationError("--seconds", "expected 0 to 86400");
+        benchOptions.seconds = seconds;
+    };
+    benchCommand.add_option_function<double>("--seconds", setSeconds, "How long to measure (default 2)");
+    benchCommand.add_flag("--json", benchOptions.json, "Print one JSON object");
+    benchCommand.add_flag("--layers", benchOptions.layers, "Add each layer's time, kernel and device");
+
+    InfoOptions infoOptions;
+    CLI::App& infoCommand = addCommand("info", "List a model's inputs, outputs and operators, and what is unsupported");
+    infoCommand.add_flag("--json", infoOptions.json, "Print one JSON object");
+
+    try {
+        app.parse(argc, argv);
+    } catch (const CLI::ParseError& error) {
+        return app.exit(error) == 0 ? Success : WrongUsage;
+    }
+    if (runCommand) run(model, runOptions);
+    if (benchCommand) bench(model, benchOptions);
+    if (infoCommand) info(model, infoOptions);
+    if (std::fflush(stdout) != 0) throw std::runtime_error("cannot write to the standard output");
+    return Success;
+}
+
+}  // namespace
+}  // namespace gyre::command
+
+int main(int argc, char** argv) {
+    // A limit on the size of files then gives an error, and the unfinished file is removed.
+    std::signal(SIGXFSZ, SIG_IGN);
+    try {
+        return gyre::command::execute(argc, argv);
+    } catch (const std::bad_alloc&) {
+        std::fputs("gyre: out of memory\n", stderr);
+    } catch (const std::exception& error) {
+        std::fprintf(stderr, "gyre: %s\n", error.what());
+    }
+    return gyre::command::BadInput;
+}

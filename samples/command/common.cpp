@@ -1,0 +1,64 @@
+#include "common.hpp"
+
+#include <gyre/tensor_io.hpp>
+
+#include <filesystem>
+
+namespace gyre::command {
+
+Net loadNet(const ModelOptions& model) {
+    Net net = readNetFromONNX(model.path);
+    const bool isHalf = model.precision == "fp16";
+    if (model.backend == "cuda") {
+        net.setPreferableBackend(DNN_BACKEND_CUDA);
+        net.setPreferableTarget(isHalf ? DNN_TARGET_CUDA_FP16 : DNN_TARGET_CUDA);
+    } else if (isHalf) {
+        net.setPreferableTarget(DNN_TARGET_CPU_FP16);
+    }
+    net.setNumThreads(model.threads);
+    net.setMemoryLimit(model.memoryLimit);
+    if (model.saveMemory) net.enableWinograd(false);
+    for (const std::string& pass : model.disabledPasses) {
+        if (pass == "all") {
+            net.enableFusion(false);
+        } else {
+            net.enablePass(pass, false);
+        }
+    }
+    return net;
+}
+
+std::vector<NamedTensor> readInputs(const std::vector<NamedFile>& files) {
+    std::vector<NamedTensor> inputs;
+    inputs.reserve(files.size());
+    for (const NamedFile& file : files) inputs.push_back({file.name, readTensor(file.path)});
+    return inputs;
+}
+
+void checkFallback(const Net& net, const ModelOptions& model) {
+    if (!model.noFallback || model.backend == "cpu") return;
+    std::string layers;
+    for (const LayerProfile& layer : net.profile()) {
+        if (layer.device == "cpu") layers += "\n  " + layer.type + " '" + layer.name + "'";
+    }
+    if (!layers.empty()) throw UnsupportedError("--no-fallback is set, but these layers stay on the CPU:" + layers);
+}
+
+void writeOutputs(const std::string& folder, const std::map<std::size_t, Tensor>& outputs) {
+    std::error_code error;
+    std::filesystem::create_directories(folder, error);
+    if (error) throw ResourceError(folder + ": cannot create the folder: " + error.message());
+    std::vector<std::string> written;
+    try {
+        for (const auto& [number, tensor] : outputs) {
+            const std::string path = folder + "/output_" + std::to_string(number) + ".npy";
+            writeTensor(path, tensor);
+            written.push_back(path);
+        }
+    } catch (...) {
+        for (const std::string& path : written) std::filesystem::remove(path, error);
+        throw;
+    }
+}
+
+}  // namespace gyre::command

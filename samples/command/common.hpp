@@ -1,0 +1,28 @@
+#pragma once
+
+// What the subcommands that run a model share.
+
+#include <gyre/net.hpp>
+
+#include "options.hpp"
+
+#include <map>
+
+namespace gyre::command {
+
+struct NamedTensor {
+    std::string name;
+    Tensor tensor;
+};
+
+Net loadNet(const ModelOptions& model);
+
+std::vector<NamedTensor> readInputs(const std::vector<NamedFile>& files);
+
+/// After a forward: enforces --no-fallback.
+void checkFallback(const Net& net, const ModelOptions& model);
+
+/// Creates the folder, and writes output_N.npy for each number N: all of them or none.
+void writeOutputs(const std::string& folder, const std::map<std::size_t, Tensor>& outputs);
+
+}  // namespace gyre::command

@@ -1,0 +1,47 @@
+#pragma once
+
+// The command line, as plain values, and the subcommands that take them. Each reports failure by an exception.
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+namespace gyre::command {
+
+struct NamedFile {
+    std::string name;
+    std::string path;
+};
+
+struct ModelOptions {
+    std::string path;
+    int threads = 0;
+    std::string backend = "cpu";
+    std::string precision = "fp32";
+    bool noFallback = false;
+    bool saveMemory = false;
+    std::size_t memoryLimit = 0;
+    std::vector<std::string> disabledPasses;
+};
+
+struct RunOptions {
+    std::vector<NamedFile> inputs;
+    std::string outputFolder;
+};
+
+struct BenchOptions {
+    std::vector<NamedFile> inputs;
+    double seconds = 2;
+    bool json = false;
+    bool layers = false;
+};
+
+struct InfoOptions {
+    bool json = false;
+};
+
+void run(const ModelOptions& model, const RunOptions& options);
+void bench(const ModelOptions& model, const BenchOptions& options);
+void info(const ModelOptions& model, const InfoOptions& options);
+
+}  // namespace gyre::command
