@@ -1,7 +1,21 @@
+#include "core/registry.hpp"
 #include "layers/families.hpp"
+#include "layers/recurrent/recurrent_layer.hpp"
 
 namespace gyre::engine {
 
-void registerRecurrentLayers(Registry& /*registry*/) {}
+void registerRecurrentLayers(Registry& registry) {
+    using enum CellKind;
+    constexpr std::string_view kLstmInputs = "X W R B? sequence_lens? initial_h? initial_c? P?";
+    constexpr std::string_view kGruInputs = "X W R B? sequence_lens? initial_h?";
+    constexpr std::string_view kSruInputs = "X W B sequence_lens? initial_c? V? input_mask? cell_mask?";
+
+    registry.add<RecurrentLayer>({"LSTM", kLstmInputs, "Y? Y_h? Y_c?", kNumbers}, Lstm, Convention::Onnx);
+    registry.add<RecurrentLayer>({"GRU", kGruInputs, "Y? Y_h?", kNumbers}, Gru, Convention::Onnx);
+    registry.add<RecurrentLayer>({"RNN", kGruInputs, "Y? Y_h?", kNumbers}, Rnn, Convention::Onnx);
+    registry.add<RecurrentLayer>({"LSTM", kLstmInputs, "Y? Y_h? Y_c? C?", kNumbers, 1, 1, kGyreDomain}, Lstm,
+                                 Convention::Gyre);
+    registry.add<RecurrentLayer>({"SRU", kSruInputs, "Y? Y_c? C?", kNumbers, 1, 1, kGyreDomain}, Sru, Convention::Gyre);
+}
 
 }  // namespace gyre::engine

@@ -1,0 +1,41 @@
+#pragma once
+
+#include "core/layer.hpp"
+#include "layers/recurrent/conventions.hpp"
+
+namespace gyre::engine {
+
+/// ONNX's LSTM, GRU and RNN, and ai.gyre's LSTM and SRU. No state survives a call: it comes in and goes out as tensors.
+class RecurrentLayer final : public Layer {
+public:
+    RecurrentLayer(NodeReader& node, CellKind kind, Convention convention);
+    explicit RecurrentLayer(const RecurrentOptions& options) : options_(options), at_(positionsOf(options)) {}
+
+    const RecurrentOptions& options() const { return options_; }
+
+    MemoryShapes getMemoryShapes(const Inputs& in) const override;
+    void finalize(const Inputs& in, const Outputs& out) override;
+    void forward(const ForwardArgs& args) override;
+
+    std::string kernelName() const override;
+    int64_t flops(const Inputs& in, const Outputs& out) const override;
+
+private:
+    /// A weight that arrives at run time, and so is packed on each call.
+    struct LateWeight {
+        RecurrentWeight source;
+        kernels::recurrent::PackedGates kernels::recurrent::Weights::*target;
+    };
+
+    RecurrentOptions options_;
+    RecurrentPositions at_;
+
+    kernels::recurrent::Problem problem_;
+    kernels::recurrent::Schedule schedule_;
+    kernels::recurrent::Weights weights_;
+    kernels::recurrent::Operands operands_;
+    std::vector<std::shared_ptr<const PackedWeight>> packedForms_;
+    std::vector<LateWeight> lateWeights_;
+};
+
+}  // namespace gyre::engine
