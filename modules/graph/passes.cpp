@@ -1,0 +1,26 @@
+#include "graph/passes.hpp"
+
+#include <array>
+
+namespace gyre::engine {
+
+std::span<const Pass> graphPasses() {
+    // Activations come before scales, which would otherwise take their factors.
+    static constexpr std::array<Pass, 6> kPasses = {{{"constants", foldConstants},
+                                                     {"padding", foldPadding},
+                                                     {"activations", recognizeActivations},
+                                                     {"layer-norm", recognizeLayerNorm},
+                                                     {"scales", foldScales},
+                                                     {"dead-code", removeDeadCode}}};
+    return kPasses;
+}
+
+void refreshCaptures(Graph& graph) {
+    for (Node& node : graph.nodes) {
+        if (node.subgraphs.empty()) continue;
+        for (Graph& subgraph : node.subgraphs) refreshCaptures(subgraph);
+        findCaptures(node);
+    }
+}
+
+}  // namespace gyre::engine

@@ -1,0 +1,38 @@
+#pragma once
+
+// The rewrites that need no shapes. Each works on the subgraphs too, and may leave dead nodes and stale captures.
+
+#include "core/function_ref.hpp"
+#include "graph/graph.hpp"
+
+#include <span>
+#include <string_view>
+
+namespace gyre::engine {
+
+struct PassContext {
+    const Registry& registry;
+    /// Runs a node whose inputs are constants within a memory limit, and gives a weight for each output that it lists.
+    FunctionRef<std::vector<WeightPtr>(const Node& node, size_t memoryLimit)> evaluate;
+};
+
+struct Pass {
+    std::string_view name;
+    void (*run)(Model& model, const PassContext& context);
+};
+
+/// In the order in which they run.
+std::span<const Pass> graphPasses();
+
+void foldConstants(Model& model, const PassContext& context);
+void foldPadding(Model& model, const PassContext& context);
+void recognizeActivations(Model& model, const PassContext& context);
+void recognizeLayerNorm(Model& model, const PassContext& context);
+void foldScales(Model& model, const PassContext& context);
+/// Also releases the constants that nothing reads.
+void removeDeadCode(Model& model, const PassContext& context);
+
+/// Calls findCaptures on every node, innermost first.
+void refreshCaptures(Graph& graph);
+
+}  // namespace gyre::engine
