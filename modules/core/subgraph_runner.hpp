@@ -19,6 +19,9 @@ public:
     /// What run would give for such inputs, without running. An output is absent if that depends on values and the
     /// model doesn't declare it.
     virtual std::vector<TensorSpec> outputSpecs(std::span<const TensorSpec> inputs) = 0;
+
+    /// The rank that the model declares for an input, or 0.
+    virtual size_t declaredRank(size_t input) const = 0;
 };
 
 }  // namespace gyre::engine

@@ -1,0 +1,95 @@
+#include "runtime/compiler.hpp"
+
+#include "graph/passes.hpp"
+#include "runtime/scheduler.hpp"
+
+namespace gyre::engine {
+namespace {
+
+constexpr std::string_view kFusionPass = "fusion";
+constexpr std::string_view kInPlacePass = "in-place";
+
+/// Runs a node as a model of its own. Its constant inputs are the only ones.
+std::vector<Tensor> evaluate(const Model& model, const Node& node, const Registry& registry, size_t memoryLimit) {
+    auto single = std::make_shared<Model>();
+    Node& copy = single->graph.nodes.emplace_back(node);
+    for (auto* values : {&copy.inputs, &copy.outputs}) {
+        for (ValueId& value : *values) {
+            if (value != kNoValue) value = single->addValue({}, model.values[value].constant);
+        }
+    }
+    for (const ValueId output : copy.outputs) {
+        if (output != kNoValue) single->graph.outputs.push_back({output});
+    }
+    std::vector<Tensor> results(single->graph.outputs.size());
+    Scheduler(std::make_shared<Program>(single, single->graph, registry), {.settings = {.memoryLimit = memoryLimit}})
+        .run({}, results, ThreadPool::serial());
+    return results;
+}
+
+}  // namespace
+
+std::vector<std::string> optimizationNames() {
+    std::vector<std::string> names;
+    for (const Pass& pass : graphPasses()) names.emplace_back(pass.name);
+    for (const std::string_view name : {kFusionPass, kInPlacePass, kArenaPass}) names.emplace_back(name);
+    return names;
+}
+
+PlanOptions planOptions(const Settings& settings, const DisabledPasses& disabled) {
+    return {.settings = settings,
+            .fuse = !disabled.contains(kFusionPass),
+            .inPlace = !disabled.contains(kInPlacePass),
+            .shareArena = !disabled.contains(kArenaPass)};
+}
+
+std::shared_ptr<const Program> Compiler::compile(const std::vector<ValueId>& outputs,
+                                                 const DisabledPasses& disabled) const {
+    const std::scoped_lock lock(mutex_);
+    std::erase_if(programs_, [](const auto& entry) { return entry.second.expired(); });
+    std::weak_ptr<const Program>& known = programs_[{outputs, disabled}];
+    if (auto program = known.lock()) return program;
+
+    Model selected = model_;
+    selected.graph.outputs.clear();
+    for (const ValueId output : outputs) selected.graph.outputs.push_back({output});
+    auto program = compile(std::move(selected), disabled);
+    known = program;
+    return program;
+}
+
+std::shared_ptr<const Program> Compiler::compile(Model edited, const DisabledPasses& disabled) const {
+    const std::scoped_lock lock(mutex_);
+    const auto evaluator = [&](const Node& node, size_t memoryLimit) { return fold(edited, node, memoryLimit); };
+    const PassContext context{registry_, evaluator};
+    // What the outputs don't need must go in any case: its inputs may not have been set.
+    removeDeadCode(edited, context);
+    for (const Pass& pass : graphPasses()) {
+        if (!disabled.contains(pass.name)) pass.run(edited, context);
+    }
+    refreshCaptures(edited.graph);
+    const auto model = std::make_shared<const Model>(std::move(edited));
+    return std::make_shared<const Program>(model, model->graph, registry_);
+}
+
+std::vector<WeightPtr> Compiler::fold(const Model& model, const Node& node, size_t memoryLimit) const {
+    std::vector<WeightPtr> weights;
+    std::vector<Tensor> results;
+    size_t position = 0;
+    for (const ValueId output : node.outputs) {
+        WeightPtr& weight = weights.emplace_back();
+        if (output == kNoValue) continue;
+        // The values that passes and edits add are numbered anew in each copy.
+        const bool isOriginal = static_cast<size_t>(output) < model_.values.size();
+        if (isOriginal) weight = folded_[output].lock();
+        if (!weight) {
+            if (results.empty()) results = evaluate(model, node, registry_, memoryLimit);
+            weight = makeWeight(results[position]);
+            if (isOriginal) folded_[output] = weight;
+        }
+        ++position;
+    }
+    return weights;
+}
+
+}  // namespace gyre::engine

@@ -1,0 +1,67 @@
+#include "runtime/folding.hpp"
+
+#include "core/memory.hpp"
+
+namespace gyre::engine {
+namespace {
+
+/// Every cached plan keeps its own folded values. Shapes always fit; initial states and masks usually do.
+constexpr size_t kAlwaysFoldedBytes = Shape::kMaxRank * 2 * sizeof(int64_t);
+constexpr size_t kMostBytesOfNode = size_t{256} << 10;
+constexpr size_t kMostBytesOfStage = size_t{4} << 20;
+
+}  // namespace
+
+bool Folder::admit(std::span<const TensorSpec> outputs) {
+    size_t bytes = 0;
+    for (const TensorSpec& spec : outputs) bytes += std::min(spec.byteSize(), kMostBytesOfNode + 1);
+    if (bytes <= kAlwaysFoldedBytes) return true;
+    if (bytes > kMostBytesOfNode || keptBytes_ + bytes > kMostBytesOfStage) return false;
+    keptBytes_ += bytes;
+    return true;
+}
+
+std::vector<SlotId> Folder::evaluate(DraftStep& draftStep, std::span<const TensorSpec> outputs) {
+    Step& step = draftStep.step;
+    std::vector<Tensor> results;
+    bool hasWork = false;
+    for (const TensorSpec& spec : outputs) {
+        results.push_back(spec.present() ? TensorStorage::uninitialized(spec.type, spec.shape) : Tensor());
+        step.outputs.emplace_back(spec, results.back().data());
+        hasWork = hasWork || !results.back().empty();
+    }
+    if (hasWork) {
+        const Inputs in = step.layerInputs();
+        const Outputs out(step.outputs);
+        step.layer->finalize(in, out);
+        for (size_t k = 0; k < step.inputs.size(); ++k) {
+            if (draftStep.reads[k] != kNone) step.inputs[k].data = addressOf(draftStep.reads[k]);
+        }
+        std::vector<std::shared_ptr<void>> scratch;
+        for (const size_t bytes : draftStep.internals) {
+            checkMemory(bytes, draft_.options.settings.memoryLimit);
+            step.internals.push_back(scratch.emplace_back(allocateBytes(bytes)).get());
+        }
+        step.layer->forward({in, out, step.internals, pool_});
+    }
+
+    std::vector<SlotId> slots;
+    for (size_t k = 0; k < outputs.size(); ++k) {
+        if (!outputs[k].isDense()) results[k] = draft_.copyNow(step.outputs[k], denseStrides(outputs[k].shape));
+        slots.push_back(outputs[k].present() ? draft_.addKnown(makeWeight(results[k])) : kNone);
+    }
+    return slots;
+}
+
+SlotId Folder::evaluateView(SlotId source, const TensorSpec& spec, int64_t elementOffset) {
+    const int64_t offset = spec.total() == 0 ? 0 : elementOffset * static_cast<int64_t>(sizeOf(spec.type));
+    const TensorView view(spec, static_cast<char*>(addressOf(source)) + offset);
+    return draft_.addKnown(makeWeight(draft_.copyNow(view, denseStrides(spec.shape))));
+}
+
+void* Folder::addressOf(SlotId slot) {
+    const BufferId buffer = draft_.bufferOf(slot);
+    return draft_.buffers[buffer].constant.data();
+}
+
+}  // namespace gyre::engine

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "runtime/draft.hpp"
+
+#include <span>
+#include <vector>
+
+namespace gyre::engine {
+
+/// Computes, while planning, the layers whose inputs are known: above all the arithmetic on shapes.
+class Folder {
+public:
+    Folder(Draft& draft, ThreadPool& pool) : draft_(draft), pool_(pool) {}
+
+    /// Whether results of this size may be kept in the plan. If so, they count against its allowance.
+    bool admit(std::span<const TensorSpec> outputs);
+
+    /// These give known slots.
+    std::vector<SlotId> evaluate(DraftStep& step, std::span<const TensorSpec> outputs);
+    SlotId evaluateView(SlotId source, const TensorSpec& spec, int64_t elementOffset);
+
+private:
+    void* addressOf(SlotId slot);
+
+    Draft& draft_;
+    ThreadPool& pool_;
+    size_t keptBytes_ = 0;
+};
+
+}  // namespace gyre::engine

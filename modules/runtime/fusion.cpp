@@ -1,0 +1,46 @@
+#include "runtime/fusion.hpp"
+
+#include <algorithm>
+
+namespace gyre::engine {
+namespace {
+
+void merge(DraftStep& producer, DraftStep& follower, size_t link) {
+    for (size_t k = 0; k < follower.reads.size(); ++k) {
+        if (k == link) continue;
+        producer.reads.push_back(follower.reads[k]);
+        producer.step.inputs.push_back(follower.step.inputs[k]);
+    }
+    producer.writes[0] = follower.writes[0];
+    producer.step.outputs[0] = follower.step.outputs[0];
+    producer.step.absorbed.push_back(follower.step.node);
+    producer.inputOffsets.clear();
+    follower = std::exchange(producer, {});
+}
+
+}  // namespace
+
+void fuseIntoProducer(Draft& draft, DraftStep& follower) {
+    // Each entry is a step and the input that it feeds.
+    std::vector<std::pair<int32_t, size_t>> candidates;
+    for (size_t link = 0; link < follower.reads.size(); ++link) {
+        if (follower.reads[link] == kNone) continue;
+        const Slot& slot = draft.slots[follower.reads[link]];
+        if (slot.producer != kNone && slot.readers == 1) candidates.emplace_back(slot.producer, link);
+    }
+    // The latest comes first: it moves least, so its inputs are likeliest to be in cache still.
+    std::ranges::sort(candidates, std::greater());
+
+    const Inputs followerInputs = follower.step.layerInputs();
+    for (const auto& [index, link] : candidates) {
+        DraftStep& producer = draft.steps[index];
+        const Follower offer{*follower.step.layer, followerInputs, link, follower.step.outputs[0], follower.internals};
+        Step& step = producer.step;
+        if (step.layer->absorb(step.layerInputs(), step.outputs[0], offer, producer.internals)) {
+            merge(producer, follower, link);
+            return;
+        }
+    }
+}
+
+}  // namespace gyre::engine

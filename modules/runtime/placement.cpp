@@ -1,0 +1,261 @@
+#include "runtime/placement.hpp"
+
+#include "core/memory.hpp"
+#include "runtime/arena_layout.hpp"
+
+#include <algorithm>
+#include <limits>
+#include <unordered_map>
+
+namespace gyre::engine {
+namespace {
+
+constexpr size_t kNever = std::numeric_limits<size_t>::max();
+
+/// A buffer's steps, and its place: `offset` bytes into the buffer that `holder` names, or else into its base.
+struct Usage {
+    size_t first = kNever;
+    size_t last = 0;
+    BufferId holder = kNone;
+    int64_t offset = 0;
+};
+
+struct Place {
+    BufferId root;
+    int64_t offset;
+};
+
+class Placer {
+public:
+    Placer(Draft& draft, Stage& stage) : draft_(draft), steps_(draft.steps), stage_(stage) {}
+
+    void place() {
+        dropIdleSteps();
+        findLifetimes();
+        for (size_t index = 0; draft_.options.inPlace && index < steps_.size(); ++index) {
+            overwriteInput(index);
+            gatherInputs(steps_[index]);
+        }
+        layOut();
+        size_t total = stage_.arenaBytes;
+        for (const TensorSpec& output : stage_.outputs) total += output.byteSize();
+        for (const Stage::Register& entry : stage_.registers) total += entry.bytes;
+        checkMemory(total, draft_.options.settings.memoryLimit);
+        stage_.baseCount = static_cast<size_t>(draft_.nextRegister);
+    }
+
+    void emit(bool blameModel) {
+        // Bindings point into the steps' vectors, whose elements stay where they are when a step moves.
+        stage_.steps.reserve(steps_.size());
+        for (size_t index = 0; index < steps_.size(); ++index) {
+            Step& step = steps_[index].step;
+            try {
+                if (step.layer) step.layer->finalize(step.layerInputs(), Outputs(step.outputs));
+            } catch (...) {
+                rethrowAt(step, blameModel);
+            }
+            bindStep(index);
+            if (endsStage(index)) {
+                stage_.last = std::move(step);
+            } else {
+                stage_.steps.push_back(std::move(step));
+            }
+        }
+    }
+
+private:
+    bool endsStage(size_t index) const {
+        return stage_.ending != Stage::Ending::Finished && index + 1 == steps_.size();
+    }
+
+    /// Shapes may have been all that anyone wanted of a step.
+    void dropIdleSteps() {
+        std::vector<bool> isRead(draft_.buffers.size());
+        const auto matters = [&](SlotId slot) {
+            if (slot == kNone || draft_.slots[slot].spec.total() == 0) return false;
+            const BufferId buffer = draft_.slots[slot].buffer;
+            return isRead[buffer] || draft_.buffers[buffer].base != kArenaBase;
+        };
+        for (size_t index = steps_.size(); index-- > 0;) {
+            DraftStep& step = steps_[index];
+            if (!endsStage(index) && !std::ranges::any_of(step.writes, matters)) {
+                step.step.node = nullptr;
+                continue;
+            }
+            for (const SlotId slot : step.reads) {
+                if (slot == kNone) continue;
+                const auto buffer = static_cast<size_t>(draft_.bufferOf(slot));
+                if (buffer < isRead.size()) isRead[buffer] = true;
+            }
+        }
+        std::erase_if(steps_, [](const DraftStep& step) { return step.step.node == nullptr; });
+    }
+
+    void findLifetimes() {
+        usages_.resize(draft_.buffers.size());
+        const auto touch = [&](BufferId buffer, size_t index) {
+            usages_[buffer].first = std::min(usages_[buffer].first, index);
+            usages_[buffer].last = index;
+        };
+        for (size_t index = 0; index < steps_.size(); ++index) {
+            for (const auto* slots : {&steps_[index].reads, &steps_[index].writes}) {
+                for (const SlotId slot : *slots) {
+                    if (slot != kNone) touch(draft_.slots[slot].buffer, index);
+                }
+            }
+            firstInternals_.push_back(static_cast<BufferId>(draft_.buffers.size()));
+            for (const size_t bytes : steps_[index].internals) {
+                try {
+                    checkMemory(bytes, draft_.options.settings.memoryLimit);
+                } catch (...) {
+                    rethrowAt(steps_[index].step);
+                }
+                draft_.addBuffer({.bytes = bytes});
+                usages_.push_back({.first = index, .last = index});
+            }
+        }
+    }
+
+    /// Shortens the path as it goes, since a chain of in-place layers makes a long one.
+    Place find(BufferId buffer) {
+        int64_t offset = 0;
+        while (usages_[buffer].holder != kNone) {
+            Usage& usage = usages_[buffer];
+            if (const Usage& holder = usages_[usage.holder]; holder.holder != kNone) {
+                usage.offset += holder.offset;
+                usage.holder = holder.holder;
+            }
+            offset += usage.offset;
+            buffer = usage.holder;
+        }
+        return {buffer, offset};
+    }
+
+    /// The arena buffer that the slot has to itself, or kNone.
+    BufferId movableRoot(SlotId slot) {
+        if (slot == kNone || !draft_.fillsBuffer(slot) || draft_.slots[slot].spec.total() == 0) return kNone;
+        const BufferId root = find(draft_.slots[slot].buffer).root;
+        const Buffer& buffer = draft_.buffers[root];
+        return buffer.base == kArenaBase && buffer.bytes == draft_.slots[slot].spec.byteSize() ? root : kNone;
+    }
+
+    void moveInto(BufferId buffer, BufferId holder, int64_t offset) {
+        usages_[buffer].holder = holder;
+        usages_[buffer].offset = offset;
+        usages_[holder].first = std::min(usages_[holder].first, usages_[buffer].first);
+        usages_[holder].last = std::max(usages_[holder].last, usages_[buffer].last);
+    }
+
+    void overwriteInput(size_t index) {
+        const DraftStep& step = steps_[index];
+        if (step.inPlaceInputs == 0 || step.writes.empty() || step.writes[0] == kNone) return;
+        const Slot& output = draft_.slots[step.writes[0]];
+        const auto mayOverwrite = [&](size_t input) {
+            const TensorSpec& spec = step.step.inputs[input];
+            return input < 32 && (step.inPlaceInputs >> input & 1) != 0 && spec.type == output.spec.type &&
+                   spec.shape == output.spec.shape && spec.hasStrides(output.spec.strides);
+        };
+        for (size_t input = 0; input < std::min<size_t>(step.reads.size(), 32); ++input) {
+            const BufferId root = mayOverwrite(input) ? movableRoot(step.reads[input]) : kNone;
+            bool isFree = root != kNone && usages_[root].last == index;
+            for (size_t other = 0; isFree && other < step.reads.size(); ++other) {
+                const SlotId slot = step.reads[other];
+                isFree = slot == kNone || find(draft_.slots[slot].buffer).root != root || mayOverwrite(other);
+            }
+            if (isFree) {
+                moveInto(root, output.buffer, 0);
+                return;
+            }
+        }
+    }
+
+    void gatherInputs(const DraftStep& step) {
+        for (size_t input = 0; input < step.inputOffsets.size(); ++input) {
+            const Slot& output = draft_.slots[step.writes[0]];
+            const BufferId root = movableRoot(step.reads[input]);
+            const TensorSpec& spec = step.step.inputs[input];
+            if (root == kNone || root == output.buffer || spec.type != output.spec.type ||
+                spec.rank() != output.spec.rank() || !spec.hasStrides(output.spec.strides)) {
+                continue;
+            }
+            moveInto(root, output.buffer, step.inputOffsets[input] * static_cast<int64_t>(sizeOf(spec.type)));
+        }
+    }
+
+    void layOut() {
+        // Each entry is a time and a buffer. Step k's buffers are taken at time 2k and given back at 2k + 1.
+        std::vector<std::pair<size_t, BufferId>> events;
+        for (BufferId id = 0; static_cast<size_t>(id) < usages_.size(); ++id) {
+            Buffer& buffer = draft_.buffers[id];
+            const Usage& usage = usages_[id];
+            if (usage.first == kNever || usage.holder != kNone) continue;
+            if (buffer.base == kConstantBase) {
+                stage_.constants.push_back(buffer.constant);
+            } else if (buffer.base == kArenaBase && !draft_.options.shareArena) {
+                buffer.base = draft_.takeRegister();
+                stage_.registers.push_back({buffer.base, buffer.bytes});
+            } else if (buffer.base == kArenaBase) {
+                events.emplace_back(2 * usage.first, id);
+                events.emplace_back(2 * usage.last + 1, id);
+            }
+        }
+        std::ranges::sort(events);
+        ArenaLayout layout;
+        for (const auto& [time, id] : events) {
+            if (time % 2 == 0) {
+                usages_[id].offset = static_cast<int64_t>(layout.take(draft_.buffers[id].bytes));
+            } else {
+                layout.giveBack(static_cast<size_t>(usages_[id].offset), draft_.buffers[id].bytes);
+            }
+        }
+        stage_.arenaBytes = layout.totalBytes();
+    }
+
+    void bindStep(size_t index) {
+        Step& step = steps_[index].step;
+        const auto bindViews = [&](std::vector<TensorView>& views, const std::vector<SlotId>& slots) {
+            for (size_t k = 0; k < slots.size(); ++k) {
+                if (slots[k] == kNone) continue;
+                const Slot& slot = draft_.slots[slots[k]];
+                bind(views[k].data, slot.buffer, slot.offset);
+                if (slot.weight) stage_.weights.push_back(slot.weight);
+            }
+        };
+        bindViews(step.inputs, steps_[index].reads);
+        bindViews(step.outputs, steps_[index].writes);
+        step.internals.resize(steps_[index].internals.size());
+        BufferId buffer = firstInternals_[index];
+        for (void*& pointer : step.internals) bind(pointer, buffer++, 0);
+    }
+
+    void bind(void*& pointer, BufferId id, int64_t offset) {
+        const Place place = find(id);
+        Buffer& buffer = draft_.buffers[place.root];
+        offset += place.offset + usages_[place.root].offset;
+        if (buffer.base == kConstantBase) {
+            pointer = static_cast<char*>(buffer.constant.data()) + offset;
+            return;
+        }
+        const auto [entry, isNew] = bindings_.try_emplace(buffer.base, stage_.bindings.size());
+        if (isNew) stage_.bindings.push_back({.base = buffer.base});
+        stage_.bindings[entry->second].offsets.emplace_back(&pointer, offset);
+    }
+
+    Draft& draft_;
+    std::vector<DraftStep>& steps_;
+    Stage& stage_;
+    std::vector<Usage> usages_;
+    /// For each step, the first of the buffers of its internals.
+    std::vector<BufferId> firstInternals_;
+    std::unordered_map<BaseId, size_t> bindings_;
+};
+
+}  // namespace
+
+void place(Draft& draft, Stage& stage, bool blameModel) {
+    Placer placer(draft, stage);
+    placer.place();
+    placer.emit(blameModel);
+}
+
+}  // namespace gyre::engine

@@ -1,0 +1,307 @@
+// The walk over a program's nodes. Each one becomes a known value, a view, part of an earlier step, or a step.
+
+#include "runtime/planner.hpp"
+
+#include "runtime/draft.hpp"
+#include "runtime/folding.hpp"
+#include "runtime/fusion.hpp"
+#include "runtime/placement.hpp"
+
+#include <algorithm>
+#include <unordered_map>
+
+namespace gyre::engine {
+namespace {
+
+class Planner {
+public:
+    Planner(const Program& program, const Frontier& start, const PlanOptions& options, ThreadPool& pool)
+        : program_(program),
+          draft_(program, options),
+          folder_(draft_, pool),
+          position_(start.position),
+          blameModel_(program.hasFixedShapes && start.position == 0) {
+        std::unordered_map<BaseId, BufferId> buffers;
+        for (const LiveValue& live : start.values) {
+            blameModel_ = blameModel_ && !live.weight;
+            define(live.variable, live.weight ? draft_.addKnown(live.weight) : inherit(live, buffers));
+        }
+    }
+
+    std::shared_ptr<Stage> plan() {
+        while (position_ < program_.instructions.size() && stage_->ending == Stage::Ending::Finished) {
+            const Instruction& instruction = program_.instructions[position_];
+            if (instruction.node != nullptr) {
+                planNode(instruction);
+            } else {
+                leaveSubgraph(instruction);
+            }
+        }
+        if (stage_->ending == Stage::Ending::Finished) {
+            deliverOutputs();
+        } else {
+            carryLiveValues();
+        }
+        place(draft_, *stage_, blameModel_);
+        return stage_;
+    }
+
+private:
+    SlotId inherit(const LiveValue& live, std::unordered_map<BaseId, BufferId>& buffers) {
+        const auto [entry, isNew] = buffers.try_emplace(live.base);
+        if (isNew || live.base == kConstantBase) {
+            entry->second = draft_.addBuffer({.base = live.base, .constant = live.constant});
+        }
+        if (live.base != kConstantBase) {
+            draft_.takenBases.resize(std::max<size_t>(draft_.takenBases.size(), live.base + 1));
+            draft_.takenBases[live.base] = true;
+        }
+        draft_.slots.push_back({.spec = live.spec, .buffer = entry->second, .offset = live.offset});
+        return static_cast<SlotId>(draft_.slots.size() - 1);
+    }
+
+    void define(VariableId variable, SlotId slot) {
+        if (variable == kNoValue || slot == kNone) return;
+        slots_[variable] = slot;
+        draft_.slots[slot].readers += program_.variables[variable].readers;
+    }
+
+    /// Gives a slot a further name, whose readers replace the one that gave it.
+    void alias(VariableId variable, SlotId slot) {
+        define(variable, slot);
+        --draft_.slots[slot].readers;
+    }
+
+    SlotId slotOf(VariableId variable) {
+        if (variable == kNoValue) return kNone;
+        if (const auto found = slots_.find(variable); found != slots_.end()) return found->second;
+        const Value& value = *program_.variables[variable].value;
+        if (!value.constant) failModel("nothing gives '{}' a value", value.name);
+        return slots_[variable] = draft_.addKnown(value.constant);
+    }
+
+    void leaveSubgraph(const Instruction& end) {
+        for (size_t k = 0; k < std::min(end.inputs.size(), end.outputs.size()); ++k) {
+            alias(end.outputs[k], slotOf(end.inputs[k]));
+        }
+        position_ = end.next;
+    }
+
+    void planNode(const Instruction& instruction) {
+        DraftStep step = beginStep(instruction);
+        try {
+            step.step.layerInputs().expectType(0, instruction.node->op->info.types);
+            const bool narrows = widenHalves(step);
+            planLayer(instruction, step, step.step.layer->getMemoryShapes(step.step.layerInputs()), narrows);
+        } catch (const ValueNeeded& needed) {
+            endForValue(instruction.inputs[needed.input], step.step);
+        } catch (...) {
+            rethrowAt(beginStep(instruction).step, blameModel_);
+        }
+    }
+
+    DraftStep beginStep(const Instruction& instruction) {
+        const Node& node = *instruction.node;
+        LayerContext context{&node.op->info, &draft_.options.settings, instruction.outputs.size()};
+        for (size_t k = 0; k < std::min<size_t>(context.outputCount, 64); ++k) {
+            const VariableId output = instruction.outputs[k];
+            if (output == kNoValue || program_.variables[output].readers == 0) context.unwantedOutputs |= 1ULL << k;
+        }
+        DraftStep step{.step = {.layer = node.prototype->instantiate(), .context = context, .node = &node}};
+        step.step.name = node.name;
+        step.reads.reserve(instruction.inputs.size());
+        step.step.inputs.reserve(instruction.inputs.size());
+        for (const VariableId input : instruction.inputs) addRead(step, slotOf(input));
+        return step;
+    }
+
+    void addRead(DraftStep& step, SlotId slot) const {
+        step.reads.push_back(slot);
+        step.step.inputs.push_back(draft_.view(slot));
+    }
+
+    void replaceRead(DraftStep& step, size_t index, SlotId slot) const {
+        if (std::exchange(step.reads[index], slot) != slot) step.step.inputs[index] = draft_.view(slot);
+    }
+
+    /// Says whether the outputs are to be narrowed again.
+    bool widenHalves(DraftStep& step) {
+        if (step.step.context.info->takesFloat16) return false;
+        DataType firstFloat = DataType::Undefined;
+        for (size_t k = 0; k < step.reads.size(); ++k) {
+            const DataType type = step.step.inputs[k].type;
+            if (firstFloat == DataType::Undefined && contains(kFloats, type)) firstFloat = type;
+            if (type != DataType::Float16) continue;
+            replaceRead(step, k, draft_.withType(step.reads[k], DataType::Float32, step.step.name));
+        }
+        return firstFloat == DataType::Float16;
+    }
+
+    void planLayer(const Instruction& instruction, DraftStep& step, MemoryShapes shapes, bool narrows) {
+        if (shapes.inlinedSubgraph) {
+            position_ = instruction.branches[*shapes.inlinedSubgraph];
+            return;
+        }
+        const bool isKnown = applyAccess(step, shapes.access) && !step.step.context.info->isRandom;
+        step.internals = std::move(shapes.internals);
+        step.inPlaceInputs = shapes.inPlaceInputs;
+        step.inputOffsets = std::move(shapes.inputOffsets);
+        const uint64_t narrowed = narrows ? ~uint64_t{shapes.unnarrowedOutputs} : 0;
+        position_ = instruction.next;
+        if (shapes.sizeDependsOnData) {
+            endWithDynamicStep(instruction, std::move(step), narrowed);
+            return;
+        }
+
+        std::vector<SlotId> results;
+        if (!shapes.viewOffsets.empty()) {
+            results = addViews(step.reads[0], shapes);
+        } else if (isKnown && folder_.admit(shapes.outputs)) {
+            results = folder_.evaluate(step, shapes.outputs);
+        } else {
+            results = addStep(std::move(step), shapes.outputs, !narrows);
+        }
+        for (size_t k = 0; k < std::min(results.size(), instruction.outputs.size()); ++k) {
+            SlotId slot = results[k];
+            if (slot != kNone && (narrowed >> std::min<size_t>(k, 63) & 1) != 0 &&
+                draft_.slots[slot].spec.type == DataType::Float32) {
+                slot = draft_.withType(slot, DataType::Float16, instruction.node->name);
+            }
+            define(instruction.outputs[k], slot);
+        }
+    }
+
+    /// Converts the inputs to the layouts asked for, and says whether all that the layer reads is known.
+    bool applyAccess(DraftStep& step, const std::vector<Access>& accesses) {
+        bool isKnown = true;
+        for (size_t k = 0; k < step.reads.size(); ++k) {
+            if (step.reads[k] == kNone) continue;
+            const Slot& slot = draft_.slots[step.reads[k]];
+            const Access access = k < accesses.size() ? accesses[k] : Access::Dense;
+            if (access == Access::None || (access == Access::Packed && slot.weight)) {
+                if (slot.weight) stage_->weights.push_back(slot.weight);
+                step.reads[k] = kNone;
+                continue;
+            }
+            isKnown = isKnown && slot.weight;
+            if (access == Access::Strided || (access != Access::ChannelsLast && slot.spec.isDense())) continue;
+            const Shape& shape = slot.spec.shape;
+            const Strides strides = access == Access::ChannelsLast ? channelsLastStrides(shape) : denseStrides(shape);
+            replaceRead(step, k, draft_.withStrides(step.reads[k], strides, step.step.name));
+        }
+        return isKnown;
+    }
+
+    std::vector<SlotId> addViews(SlotId source, const MemoryShapes& shapes) {
+        std::vector<SlotId> results;
+        const Slot& input = draft_.slots[source];
+        for (size_t k = 0; k < shapes.outputs.size(); ++k) {
+            const TensorSpec& spec = shapes.outputs[k];
+            const int64_t offset = shapes.viewOffsets[k];
+            const bool isSame = offset == 0 && spec.type == input.spec.type && spec.shape == input.spec.shape &&
+                                spec.hasStrides(input.spec.strides) && (!input.weight || spec.isDense());
+            if (!spec.present()) {
+                results.push_back(kNone);
+            } else if (isSame && shapes.outputs.size() == 1) {
+                --draft_.slots[source].readers;
+                results.push_back(source);
+            } else if (input.weight && folder_.admit({&spec, 1})) {
+                results.push_back(folder_.evaluateView(source, spec, offset));
+            } else {
+                results.push_back(draft_.addView(source, spec, offset));
+            }
+        }
+        return results;
+    }
+
+    std::vector<SlotId> addStep(DraftStep step, const std::vector<TensorSpec>& outputs, bool mayFuse) {
+        size_t presentCount = 0;
+        step.step.outputs.reserve(outputs.size());
+        for (const TensorSpec& spec : outputs) {
+            step.writes.push_back(spec.present() ? draft_.addComputed(spec) : kNone);
+            step.step.outputs.emplace_back(spec, nullptr);
+            presentCount += spec.present() ? 1 : 0;
+        }
+        const bool hasOneOutput = presentCount == 1 && outputs[0].total() > 0 && outputs[0].present();
+        if (hasOneOutput && mayFuse && draft_.options.fuse) fuseIntoProducer(draft_, step);
+        if (hasOneOutput) draft_.slots[step.writes[0]].producer = static_cast<int32_t>(draft_.steps.size());
+        draft_.steps.push_back(std::move(step));
+        return draft_.steps.back().writes;
+    }
+
+    void endForValue(VariableId variable, const Step& reader) {
+        const SlotId slot = slotOf(variable);
+        DraftStep step{.step = {.context = reader.context, .node = reader.node, .name = reader.name}};
+        addRead(step, draft_.withStrides(slot, denseStrides(draft_.slots[slot].spec.shape), reader.name));
+        draft_.steps.push_back(std::move(step));
+        slots_.erase(variable);
+        stage_->ending = Stage::Ending::Value;
+        stage_->results = {{.variable = variable}};
+    }
+
+    void endWithDynamicStep(const Instruction& instruction, DraftStep step, uint64_t narrowed) {
+        for (const VariableId capture : instruction.captures) {
+            const SlotId slot = slotOf(capture);
+            addRead(step, draft_.withStrides(slot, denseStrides(draft_.slots[slot].spec.shape), step.step.name));
+        }
+        step.step.captureCount = instruction.captures.size();
+        draft_.steps.push_back(std::move(step));
+        stage_->ending = Stage::Ending::Dynamic;
+        stage_->narrowedResults = narrowed;
+        for (const VariableId output : instruction.outputs) {
+            stage_->results.push_back({.variable = output, .base = draft_.takeRegister()});
+        }
+    }
+
+    void carryLiveValues() {
+        stage_->next.position = position_;
+        for (const auto& [variable, id] : slots_) {
+            const Variable& use = program_.variables[variable];
+            if (use.readers == 0 || use.lastRead < position_ || use.value->constant) continue;
+            const Slot& slot = draft_.slots[id];
+            LiveValue live{.variable = variable, .spec = slot.spec, .offset = slot.offset, .weight = slot.weight};
+            if (!slot.weight) {
+                Buffer& buffer = draft_.buffers[slot.buffer];
+                if (buffer.base == kArenaBase) {
+                    buffer.base = draft_.takeRegister();
+                    stage_->registers.push_back({buffer.base, buffer.bytes});
+                }
+                live.base = buffer.base;
+                live.constant = buffer.constant;
+            }
+            stage_->next.values.push_back(std::move(live));
+        }
+    }
+
+    /// An output is computed straight into the caller's tensor where it has a dense buffer to itself.
+    void deliverOutputs() {
+        for (size_t k = 0; k < program_.outputs.size(); ++k) {
+            SlotId slot = slotOf(program_.outputs[k]);
+            const Slot& result = draft_.slots[slot];
+            const TensorSpec dense(result.spec.type, result.spec.shape);
+            if (!result.spec.isDense() || !draft_.fillsBuffer(slot) ||
+                draft_.buffers[result.buffer].base != kArenaBase) {
+                slot = draft_.copy(slot, dense, program_.variables[program_.outputs[k]].value->name);
+            }
+            draft_.buffers[draft_.slots[slot].buffer].base = outputBase(program_, k);
+            stage_->outputs.push_back(dense);
+        }
+    }
+
+    const Program& program_;
+    Draft draft_;
+    Folder folder_;
+    std::shared_ptr<Stage> stage_ = std::make_shared<Stage>();
+    std::unordered_map<VariableId, SlotId> slots_;
+    size_t position_;
+    bool blameModel_;
+};
+
+}  // namespace
+
+std::shared_ptr<Stage> planStage(const Program& program, const Frontier& start, const PlanOptions& options,
+                                 ThreadPool& pool) {
+    return Planner(program, start, options, pool).plan();
+}
+
+}  // namespace gyre::engine

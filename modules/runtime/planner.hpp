@@ -1,0 +1,15 @@
+#pragma once
+
+#include "runtime/plan_options.hpp"
+#include "runtime/stage.hpp"
+
+#include <memory>
+
+namespace gyre::engine {
+
+/// Prepares the program from `start` as far as it can without running it. The program and the options must outlive
+/// the stage. The pool serves the layers that are computed while planning.
+std::shared_ptr<Stage> planStage(const Program& program, const Frontier& start, const PlanOptions& options,
+                                 ThreadPool& pool);
+
+}  // namespace gyre::engine

@@ -1,0 +1,196 @@
+#include "runtime/scheduler.hpp"
+
+#include "core/subgraph_runner.hpp"
+#include "runtime/planner.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <cstring>
+
+namespace gyre::engine {
+
+/// A subgraph that a layer runs, with plans and an arena of its own.
+class Scheduler::Subgraph final : public SubgraphRunner {
+public:
+    Subgraph(const Program& outer, const Node& node, const Graph& graph, const PlanOptions& options)
+        : scheduler_(std::make_shared<Program>(outer.model, graph, outer.registry, node.captures), options),
+          inputs_(scheduler_.program().inputs.size()),
+          results_(graph.outputs.size()) {}
+
+    void enter(std::span<const TensorView> captures, ThreadPool& pool) {
+        std::ranges::copy(captures, inputs_.end() - static_cast<std::ptrdiff_t>(captures.size()));
+        pool_ = &pool;
+    }
+
+    std::span<const Tensor> run(std::span<const TensorView> inputs) override {
+        std::ranges::copy(inputs, inputs_.begin());
+        const std::span<Tensor> outputs = results_.next();
+        scheduler_.run(inputs_, outputs, *pool_);
+        return outputs;
+    }
+
+    std::vector<TensorSpec> outputSpecs(std::span<const TensorSpec> inputs) override {
+        for (size_t k = 0; k < inputs.size(); ++k) inputs_[k] = TensorView(inputs[k], nullptr);
+        std::vector<TensorSpec> specs = scheduler_.outputSpecs(inputs_, *pool_);
+        if (!specs.empty()) return specs;
+        for (const Port& port : scheduler_.program().graph.outputs) {
+            Shape shape = port.shape.value_or(Shape());
+            for (int64_t& size : shape) size = std::max<int64_t>(size, 0);
+            specs.push_back(port.type == DataType::Undefined ? TensorSpec() : TensorSpec(port.type, shape));
+        }
+        return specs;
+    }
+
+    size_t declaredRank(size_t input) const override {
+        return scheduler_.program().graph.inputs[input].shape.value_or(Shape()).size();
+    }
+
+    size_t bytes() const { return scheduler_.arena_->capacity() + scheduler_.ownBytes(); }
+
+private:
+    Scheduler scheduler_;
+    std::vector<TensorView> inputs_;
+    ResultPool results_;
+    ThreadPool* pool_ = nullptr;
+};
+
+Scheduler::Scheduler(std::shared_ptr<const Program> program, const PlanOptions& options, std::shared_ptr<Arena> arena)
+    : program_(std::move(program)),
+      options_(options),
+      arena_(std::move(arena)),
+      addresses_(static_cast<size_t>(firstRegister(*program_))) {}
+
+Scheduler::~Scheduler() = default;
+
+void Scheduler::run(std::span<const TensorView> inputs, std::span<Tensor> outputs, ThreadPool& pool) {
+    const auto startTime = std::chrono::steady_clock::now();
+    const uint64_t startTicks = readTicks();
+    trail_.clear();
+    for (size_t k = 0; k < inputs.size(); ++k) addresses_[inputBase(k)] = inputs[k].data;
+
+    for (const PlanCache::Entry* entry = firstStage(inputs, pool);;) {
+        Stage& stage = *trail_.emplace_back(entry->stage);
+        prepareMemory(stage, outputs);
+        stage.run(addresses_, pool);
+        if (stage.ending == Stage::Ending::Finished) break;
+        entry =
+            stage.ending == Stage::Ending::Value ? stageAfterValue(*entry, pool) : stageAfterDynamicStep(*entry, pool);
+    }
+
+    for (Register& entry : registers_) {
+        if (entry.result.data() != nullptr) entry.result = {};
+    }
+    const std::chrono::duration<double, std::milli> elapsed = std::chrono::steady_clock::now() - startTime;
+    millisecondsPerTick_ = elapsed.count() / static_cast<double>(std::max<uint64_t>(readTicks() - startTicks, 1));
+}
+
+std::vector<TensorSpec> Scheduler::outputSpecs(std::span<const TensorView> inputs, ThreadPool& pool) {
+    return firstStage(inputs, pool)->stage->outputs;
+}
+
+void Scheduler::forEachStep(FunctionRef<void(const Step&, double)> visit) const {
+    const auto report = [&](const Step& step) { visit(step, static_cast<double>(step.ticks) * millisecondsPerTick_); };
+    for (const auto& stage : trail_) {
+        std::ranges::for_each(stage->steps, report);
+        if (stage->ending == Stage::Ending::Dynamic) report(stage->last);
+    }
+}
+
+size_t Scheduler::ownBytes() const {
+    size_t bytes = 0;
+    for (const Register& entry : registers_) bytes += entry.storage.capacity();
+    for (const auto& [node, subgraphs] : subgraphs_) {
+        for (const auto& subgraph : subgraphs.owned) bytes += subgraph->bytes();
+    }
+    return bytes;
+}
+
+const PlanCache::Entry* Scheduler::firstStage(std::span<const TensorView> inputs, ThreadPool& pool) {
+    cache_.beginKey(0);
+    for (size_t k = 0; k < inputs.size(); ++k) {
+        if (program_->readsInput(k)) cache_.addToKey(inputs[k].type, inputs[k].shape);
+    }
+    if (const auto* entry = cache_.find()) return entry;
+
+    Frontier start;
+    for (size_t k = 0; k < inputs.size(); ++k) {
+        if (!program_->readsInput(k)) continue;
+        const VariableId variable = program_->inputs[k];
+        if (!inputs[k].present()) failInput("the input '{}' is not set", program_->variables[variable].value->name);
+        start.values.push_back({variable, TensorSpec(inputs[k].type, inputs[k].shape), inputBase(k)});
+    }
+    return cache_.insert(planStage(*program_, start, options_, pool), 0);
+}
+
+const PlanCache::Entry* Scheduler::stageAfterValue(const PlanCache::Entry& previous, ThreadPool& pool) {
+    const Stage& stage = *previous.stage;
+    const TensorView& needed = stage.last.inputs[0];
+    cache_.beginKey(previous.id);
+    cache_.addToKey(needed.data, needed.byteSize());
+    if (const auto* entry = cache_.find()) return entry;
+
+    Tensor value = TensorStorage::uninitialized(needed.type, needed.shape);
+    if (!value.empty()) std::memcpy(value.data(), needed.data, needed.byteSize());
+    Frontier start = stage.next;
+    start.values.push_back({.variable = stage.results[0].variable, .weight = makeWeight(value)});
+    return cache_.insert(planStage(*program_, start, options_, pool), trail_.size());
+}
+
+const PlanCache::Entry* Scheduler::stageAfterDynamicStep(const PlanCache::Entry& previous, ThreadPool& pool) {
+    Stage& stage = *previous.stage;
+    std::vector<Tensor> results = runDynamicStep(stage.last, pool);
+    results.resize(stage.results.size());
+    cache_.beginKey(previous.id);
+    for (size_t k = 0; k < results.size(); ++k) {
+        Tensor& result = results[k];
+        if (result.type() == DataType::Float32 && (stage.narrowedResults >> std::min<size_t>(k, 63) & 1) != 0) {
+            result = result.convertedTo(DataType::Float16);
+        }
+        if (result.type() != DataType::Undefined && !TensorStorage::hasSlack(result)) result = result.clone();
+        registerAt(stage.results[k].base).result = result;
+        addresses_[stage.results[k].base] = result.data();
+        cache_.addToKey(result.type(), result.shape());
+    }
+    if (const auto* entry = cache_.find()) return entry;
+
+    Frontier start = stage.next;
+    for (size_t k = 0; k < results.size(); ++k) {
+        if (results[k].type() == DataType::Undefined) continue;
+        start.values.push_back(stage.results[k]);
+        start.values.back().spec = TensorSpec(results[k].type(), results[k].shape());
+    }
+    return cache_.insert(planStage(*program_, start, options_, pool), trail_.size());
+}
+
+std::vector<Tensor> Scheduler::runDynamicStep(Step& step, ThreadPool& pool) {
+    const uint64_t start = readTicks();
+    Subgraphs& subgraphs = subgraphs_[step.node];
+    for (size_t k = subgraphs.owned.size(); k < step.node->subgraphs.size(); ++k) {
+        subgraphs.owned.push_back(std::make_unique<Subgraph>(*program_, *step.node, step.node->subgraphs[k], options_));
+        subgraphs.runners.push_back(subgraphs.owned.back().get());
+    }
+    for (const auto& subgraph : subgraphs.owned) subgraph->enter(std::span(step.inputs).last(step.captureCount), pool);
+    try {
+        std::vector<Tensor> results =
+            step.layer->forwardDynamic({step.layerInputs(), subgraphs.runners, step.internals, pool});
+        step.ticks = readTicks() - start;
+        return results;
+    } catch (...) {
+        rethrowAt(step);
+    }
+}
+
+void Scheduler::prepareMemory(const Stage& stage, std::span<Tensor> outputs) {
+    if (stage.baseCount > addresses_.size()) {
+        registers_.resize(stage.baseCount - static_cast<size_t>(firstRegister(*program_)));
+        addresses_.resize(stage.baseCount);
+    }
+    addresses_[kArenaBase] = arena_->reserve(stage.arenaBytes);
+    for (const auto& [base, bytes] : stage.registers) addresses_[base] = registerAt(base).storage.reserve(bytes);
+    for (size_t k = 0; k < stage.outputs.size(); ++k) {
+        TensorStorage::recycle(outputs[k], stage.outputs[k].type, stage.outputs[k].shape);
+        addresses_[outputBase(*program_, k)] = outputs[k].data();
+    }
+}
+
+}  // namespace gyre::engine

@@ -1,0 +1,73 @@
+#pragma once
+
+#include "runtime/plan_cache.hpp"
+#include "runtime/plan_options.hpp"
+#include "runtime/storage.hpp"
+
+#include <memory>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+namespace gyre::engine {
+
+/// Runs one program, planning for each new set of shapes. It serves one thread at a time, and a fault leaves it usable.
+class Scheduler {
+public:
+    /// Schedulers that never run at the same time may share an arena.
+    Scheduler(std::shared_ptr<const Program> program, const PlanOptions& options,
+              std::shared_ptr<Arena> arena = std::make_shared<Arena>());
+    Scheduler(const Scheduler&) = delete;
+    Scheduler& operator=(const Scheduler&) = delete;
+    ~Scheduler();
+
+    const Program& program() const { return *program_; }
+
+    /// The inputs are dense and followed by slack; one that the program doesn't read may be absent. An output keeps its
+    /// memory if it is unshared and has the right type and shape (see ResultPool), and then a run with a cached plan
+    /// allocates nothing. After a fault the outputs hold anything.
+    void run(std::span<const TensorView> inputs, std::span<Tensor> outputs, ThreadPool& pool);
+
+    /// What run would give, without running. It is empty if that depends on the inputs' values.
+    std::vector<TensorSpec> outputSpecs(std::span<const TensorView> inputs, ThreadPool& pool);
+
+    /// The steps of the last run with their times, in order.
+    void forEachStep(FunctionRef<void(const Step& step, double milliseconds)> visit) const;
+
+    /// What it holds besides the arena: the values that cross stages, and the arenas of subgraphs.
+    size_t ownBytes() const;
+
+private:
+    class Subgraph;
+
+    struct Register {
+        Arena storage;
+        /// A result of forwardDynamic, until the run ends.
+        Tensor result;
+    };
+
+    struct Subgraphs {
+        std::vector<std::unique_ptr<Subgraph>> owned;
+        std::vector<SubgraphRunner*> runners;
+    };
+
+    const PlanCache::Entry* firstStage(std::span<const TensorView> inputs, ThreadPool& pool);
+    const PlanCache::Entry* stageAfterValue(const PlanCache::Entry& previous, ThreadPool& pool);
+    const PlanCache::Entry* stageAfterDynamicStep(const PlanCache::Entry& previous, ThreadPool& pool);
+    std::vector<Tensor> runDynamicStep(Step& step, ThreadPool& pool);
+    void prepareMemory(const Stage& stage, std::span<Tensor> outputs);
+    Register& registerAt(BaseId base) { return registers_[base - firstRegister(*program_)]; }
+
+    std::shared_ptr<const Program> program_;
+    PlanOptions options_;
+    std::shared_ptr<Arena> arena_;
+    PlanCache cache_;
+    std::vector<void*> addresses_;
+    std::vector<Register> registers_;
+    std::unordered_map<const Node*, Subgraphs> subgraphs_;
+    /// The stages of the last run.
+    std::vector<std::shared_ptr<Stage>> trail_;
+    double millisecondsPerTick_ = 0;
+};
+
+}  // namespace gyre::engine
