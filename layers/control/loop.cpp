@@ -1,0 +1,134 @@
+#include "core/registry.hpp"
+#include "core/subgraph_runner.hpp"
+#include "layers/control/operators.hpp"
+
+#include <cstring>
+#include <limits>
+
+namespace gyre::engine {
+namespace {
+
+/// Tensors of one shape, stacked along a new first axis whose size isn't known beforehand.
+class Stack {
+public:
+    void push(const Tensor& item, const DynamicArgs& args) {
+        if (count_ == 0) item_ = TensorSpec(item.type(), item.shape());
+        if (item.type() != item_.type || item.shape() != item_.shape) {
+            failInput("a scan output is {} in iteration {}, but was {} in the first", toString(item), count_, item_);
+        }
+        if (count_ == capacity_) {
+            capacity_ = std::max<int64_t>(1, 2 * capacity_);
+            storage_ = resized(capacity_, args);
+        }
+        std::memcpy(static_cast<char*>(storage_.data()) + usedBytes(), item.data(), item.byteSize());
+        ++count_;
+    }
+
+    /// What the items would have been, for a stack that stays empty.
+    void describeItems(const TensorSpec& item) { item_ = item.present() ? item : TensorSpec(DataType::Float32, {}); }
+
+    Tensor finish(const DynamicArgs& args) const {
+        return count_ > 0 && count_ == capacity_ ? storage_ : resized(count_, args);
+    }
+
+private:
+    size_t usedBytes() const { return static_cast<size_t>(count_) * item_.byteSize(); }
+
+    Tensor resized(int64_t items, const DynamicArgs& args) const {
+        Shape shape{items};
+        for (const int64_t size : item_.shape) shape.push_back(size);
+        Tensor result = args.allocate(item_.type, shape);
+        if (count_ > 0) std::memcpy(result.data(), storage_.data(), usedBytes());
+        return result;
+    }
+
+    TensorSpec item_;
+    Tensor storage_;
+    int64_t count_ = 0;
+    int64_t capacity_ = 0;
+};
+
+/// for (i = 0; i < M && cond; ++i) (cond, carried..., scanned...) = body(i, cond, carried...)
+class LoopLayer final : public LayerWithoutForward {
+public:
+    explicit LoopLayer(NodeReader& node) : carriedCount_(std::max<size_t>(node.inputCount(), Carried) - Carried) {
+        const auto body = node.required<SubgraphRef>("body");
+        const size_t leastOutputs = 1 + std::max(carriedCount_, node.outputCount());
+        if (body.inputCount != Carried + carriedCount_ || body.outputCount < leastOutputs) {
+            failModel("the body has {} inputs and {} outputs, expected {} and {}", body.inputCount, body.outputCount,
+                      Carried + carriedCount_, leastOutputs);
+        }
+        if (!node.hasInput(M) && !node.hasInput(Cond)) failModel("with neither M nor cond, the loop would never end");
+        for (size_t k = Carried; k < node.inputCount(); ++k) {
+            if (!node.hasInput(k)) failModel("the input v_initial[{}] is missing", k - Carried);
+        }
+        scannedCount_ = body.outputCount - 1 - carriedCount_;
+    }
+
+    MemoryShapes getMemoryShapes(const Inputs& in) const override {
+        in.expectType(Cond, kBool);
+        for (const size_t k : {M, Cond}) {
+            if (in.has(k) && in[k].total() != 1) failInput("{} is {}, expected one element", in.name(k), in[k].shape);
+        }
+        return {.sizeDependsOnData = true};
+    }
+
+    std::vector<Tensor> forwardDynamic(const DynamicArgs& args) override {
+        const Inputs& in = args.in;
+        SubgraphRunner& body = *args.subgraphs[0];
+        // Exporters declare these two as scalars or as vectors of one.
+        Tensor iteration(DataType::Int64, filledShape(body.declaredRank(M), 1));
+        Tensor condition(DataType::Bool, filledShape(body.declaredRank(Cond), 1));
+        int64_t& index = *iteration.data<int64_t>();
+        bool& goesOn = *condition.data<bool>();
+        goesOn = !in.has(Cond) || *in[Cond].as<bool>();
+        const int64_t limit = in.has(M) ? *in[M].as<int64_t>() : std::numeric_limits<int64_t>::max();
+
+        std::vector<TensorView> inputs = {TensorView(iteration), TensorView(condition)};
+        for (size_t k = 0; k < carriedCount_; ++k) inputs.push_back(in[Carried + k]);
+        std::vector<Tensor> outputs(carriedCount_);
+        std::vector<Stack> stacks(scannedCount_);
+        for (; index < limit && (goesOn || !in.has(Cond)); ++index) {
+            const std::span<const Tensor> results = body.run(inputs);
+            if (results[0].type() != DataType::Bool || results[0].total() != 1) {
+                failModel("the body's condition is {}, expected one bool", toString(results[0]));
+            }
+            goesOn = *results[0].data<bool>();
+            for (size_t k = 0; k < carriedCount_; ++k) inputs[Carried + k] = TensorView(outputs[k] = results[1 + k]);
+            for (size_t k = 0; k < scannedCount_; ++k) stacks[k].push(results[1 + carriedCount_ + k], args);
+        }
+        if (index == 0) skipBody(args, inputs, outputs, stacks);
+        for (const Stack& stack : stacks) outputs.push_back(stack.finish(args));
+        return outputs;
+    }
+
+private:
+    enum Input : size_t { M, Cond, Carried };
+
+    void skipBody(const DynamicArgs& args, const std::vector<TensorView>& inputs, std::vector<Tensor>& outputs,
+                  std::vector<Stack>& stacks) const {
+        for (size_t k = 0; k < carriedCount_; ++k) {
+            const TensorView& initial = inputs[Carried + k];
+            outputs[k] = args.allocate(initial.type, initial.shape);
+            std::memcpy(outputs[k].data(), initial.data, initial.byteSize());
+        }
+        if (stacks.empty()) return;
+        const auto specs = args.subgraphs[0]->outputSpecs(std::vector<TensorSpec>(inputs.begin(), inputs.end()));
+        for (size_t k = 0; k < scannedCount_; ++k) stacks[k].describeItems(specs[1 + carriedCount_ + k]);
+    }
+
+    size_t carriedCount_;
+    size_t scannedCount_ = 0;
+};
+
+}  // namespace
+
+void registerLoop(Registry& registry) {
+    registry.add<LoopLayer>({.name = "Loop",
+                             .inputs = "M? cond? v_initial...?",
+                             .outputs = "outputs...?",
+                             .types = typeSet(DataType::Int64),
+                             .takesFloat16 = true});
+}
+
+}  // namespace gyre::engine

@@ -1,0 +1,10 @@
+#pragma once
+
+namespace gyre::engine {
+
+class Registry;
+
+void registerLoop(Registry& registry);
+void registerScan(Registry& registry);
+
+}  // namespace gyre::engine
