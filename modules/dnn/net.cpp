@@ -1,1 +1,139 @@
-// In progress.
+#include <gyre/net.hpp>
+#include <gyre/tensor_io.hpp>
+
+#include "dnn/conform_input.hpp"
+#include "dnn/net_impl.hpp"
+
+#include <algorithm>
+
+namespace gyre {
+
+using engine::failInput;
+using engine::failUnsupported;
+
+namespace {
+
+void deliver(std::span<const Tensor> results, cv::OutputArrayOfArrays target) {
+    if (target.isMatVector()) {
+        std::vector<cv::Mat> mats;
+        for (const Tensor& result : results) mats.push_back(toMat(result));
+        *static_cast<std::vector<cv::Mat>*>(target.getObj()) = std::move(mats);
+    } else if (target.isUMatVector()) {
+        auto& mats = *static_cast<std::vector<cv::UMat>*>(target.getObj());
+        mats.assign(results.size(), {});
+        for (size_t k = 0; k < results.size(); ++k) toMat(results[k]).copyTo(mats[k]);
+    } else if (results.size() != 1) {
+        failInput("{} results need a vector of Mat to hold them", results.size());
+    } else if (target.isMat() && !target.fixedType()) {
+        target.getMatRef() = toMat(results[0]);
+    } else {
+        toMat(results[0]).copyTo(target);
+    }
+}
+
+[[noreturn]] void refuseCuda() { failUnsupported("the CUDA back end can't be used: this build of gyre has none"); }
+
+}  // namespace
+
+Net::Net() : impl_(std::make_shared<Impl>()) {}
+
+bool Net::empty() const { return impl_->empty(); }
+const std::vector<TensorInfo>& Net::inputs() const { return impl_->inputs(); }
+const std::vector<TensorInfo>& Net::outputs() const { return impl_->outputs(); }
+
+void Net::setInput(cv::InputArray blob, const std::string& name, double scalefactor, const cv::Scalar& mean) {
+    const size_t index = impl_->inputIndex(name);
+    const cv::Mat mat = blob.getMat();
+    impl_->storeInput(index, conformInput(mat, inputs()[index], scalefactor, mean));
+}
+
+void Net::setInput(const Tensor& tensor, const std::string& name) {
+    const size_t index = impl_->inputIndex(name);
+    impl_->storeInput(index, conformInput(tensor, inputs()[index]));
+}
+
+cv::Mat Net::forward(const std::string& outputName) { return toMat(impl_->forward({&outputName, 1})[0]); }
+
+void Net::forward(cv::OutputArrayOfArrays outputBlobs, const std::string& outputName) {
+    deliver(impl_->forward({&outputName, 1}, outputBlobs.isMatVector() || outputBlobs.isUMatVector()), outputBlobs);
+}
+
+void Net::forward(cv::OutputArrayOfArrays outputBlobs, const std::vector<std::string>& outBlobNames) {
+    deliver(impl_->forward(outBlobNames), outputBlobs);
+}
+
+void Net::forward(std::vector<Tensor>& outputs, const std::vector<std::string>& names) {
+    const std::span<const Tensor> results = impl_->forward(names);
+    outputs.assign(results.begin(), results.end());
+}
+
+std::vector<std::string> Net::getUnconnectedOutLayersNames() const {
+    std::vector<std::string> names;
+    for (const TensorInfo& output : outputs()) names.push_back(output.name);
+    return names;
+}
+
+Net Net::clone() const {
+    Net copy;
+    if (!empty()) *copy.impl_ = Impl(impl_->compiler(), impl_->settings());
+    return copy;
+}
+
+void Net::setPreferableBackend(int backendId) {
+    if (backendId == DNN_BACKEND_CUDA) refuseCuda();
+    if (backendId != DNN_BACKEND_DEFAULT && backendId != DNN_BACKEND_OPENCV) {
+        failUnsupported("gyre has no back end {}: use DNN_BACKEND_DEFAULT", backendId);
+    }
+}
+
+void Net::setPreferableTarget(int targetId) {
+    if (targetId == DNN_TARGET_CUDA || targetId == DNN_TARGET_CUDA_FP16) refuseCuda();
+    if (targetId != DNN_TARGET_CPU && targetId != DNN_TARGET_CPU_FP16) {
+        failUnsupported("gyre has no target {}: use DNN_TARGET_CPU or DNN_TARGET_CPU_FP16", targetId);
+    }
+    impl_->changeSettings([&](NetSettings& settings) { settings.plan.halfWeights = targetId == DNN_TARGET_CPU_FP16; });
+}
+
+void Net::setNumThreads(int threads) {
+    constexpr int kMost = engine::ThreadPool::kMaxThreads;
+    if (threads < 0 || threads > kMost) failInput("the number of threads is {}, expected 0 to {}", threads, kMost);
+    impl_->changeSettings([&](NetSettings& settings) {
+        settings.threads = threads;
+        settings.pool = nullptr;
+        settings.updatePool();
+    });
+}
+
+void Net::setMemoryLimit(std::size_t bytes) {
+    impl_->changeSettings([&](NetSettings& settings) { settings.plan.memoryLimit = bytes; });
+}
+
+void Net::enableWinograd(bool useWinograd) {
+    impl_->changeSettings([&](NetSettings& settings) { settings.plan.saveMemory = !useWinograd; });
+}
+
+void Net::enableFusion(bool fusion) {
+    for (const std::string& name : passNames()) {
+        if (name != engine::kArenaPass) enablePass(name, fusion);
+    }
+}
+
+void Net::enablePass(const std::string& name, bool enabled) {
+    const std::vector<std::string> names = passNames();
+    if (std::ranges::find(names, name) == names.end()) {
+        std::string list;
+        for (const std::string& known : names) list += (list.empty() ? "" : ", ") + known;
+        failInput("there is no pass '{}'; the passes: {}", name, list);
+    }
+    impl_->changeSettings([&](NetSettings& settings) {
+        settings.disabled.erase(name);
+        if (!enabled) settings.disabled.insert(name);
+    });
+}
+
+std::vector<std::string> Net::passNames() { return engine::optimizationNames(); }
+
+std::vector<LayerProfile> Net::profile() const { return impl_->profile(); }
+std::size_t Net::arenaBytes() const { return impl_->arenaBytes(); }
+
+}  // namespace gyre

@@ -70,7 +70,8 @@ public:
     void setMemoryLimit(std::size_t bytes);
     /// Off, no weight is held in a form larger than the model's, at some cost in speed.
     void enableWinograd(bool useWinograd);
-    /// Switches every optimising pass, or one of passNames(). Results agree to rounding either way.
+    /// Switches every optimising pass, or one of passNames(). Results agree to rounding either way. enableFusion leaves
+    /// "arena" alone, without which every tensor has memory of its own.
     void enableFusion(bool fusion);
     void enablePass(const std::string& name, bool enabled);
     static std::vector<std::string> passNames();

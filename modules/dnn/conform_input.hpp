@@ -1,0 +1,17 @@
+#pragma once
+
+#include <gyre/model_info.hpp>
+
+#include <opencv2/core.hpp>
+
+namespace gyre {
+
+/// The tensor as the input's type, sharing its elements if it is that already. Floating-point types convert to each
+/// other, as do integers that fit. Any other type, or a shape against the declared one, is an InputError.
+Tensor conformInput(const Tensor& tensor, const TensorInfo& input);
+
+/// The same for (blob - mean) * scale. OpenCV 4 lacks some types and the ranks below 2, so here any type converts if no
+/// value changes, and a single row or column serves as a vector.
+Tensor conformInput(const cv::Mat& blob, const TensorInfo& input, double scale, const cv::Scalar& mean);
+
+}  // namespace gyre

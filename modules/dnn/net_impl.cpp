@@ -1,0 +1,160 @@
+#include "dnn/net_impl.hpp"
+
+#include "dnn/ports.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+namespace gyre {
+
+using namespace engine;
+
+namespace {
+
+/// A program asks for few different lists of results; one that walks every layer shouldn't keep plans for each.
+constexpr size_t kRequestsKept = 8;
+
+std::string listNames(const std::vector<TensorInfo>& ports) {
+    constexpr size_t kMostShown = 20;
+    std::string list = ports.empty() ? "none" : "";
+    for (size_t k = 0; k < std::min(ports.size(), kMostShown); ++k) {
+        list += fmt::format("{}'{}'", k == 0 ? "" : ", ", ports[k].name);
+    }
+    return ports.size() > kMostShown ? list + " ..." : list;
+}
+
+LayerProfile describeStep(const Step& step, double milliseconds) {
+    LayerProfile entry{.name = std::string(step.name),
+                       .type = std::string(step.node->op->info.name),
+                       .kernel = step.layer->kernelName(),
+                       .device = "cpu",
+                       .outputShape = {},
+                       .flops = step.layer->flops(step.layerInputs(), Outputs(step.outputs)),
+                       .milliseconds = milliseconds};
+    for (const Node* node : step.absorbed) entry.type += fmt::format("+{}", node->op->info.name);
+    const auto output = std::ranges::find_if(step.outputs, &TensorSpec::present);
+    if (output != step.outputs.end()) entry.outputShape = output->shape;
+    return entry;
+}
+
+}  // namespace
+
+bool NetSettings::updatePool() {
+    const int wanted = std::clamp(threads > 0 ? threads : cv::getNumThreads(), 1, ThreadPool::kMaxThreads);
+    if (pool && pool->threads() == wanted) return false;
+    pool = std::make_shared<ThreadPool>(wanted);
+    plan.threads = wanted;
+    return true;
+}
+
+Net::Impl::Impl(std::shared_ptr<const Compiler> compiler, NetSettings settings)
+    : compiler_(std::move(compiler)), settings_(std::move(settings)) {
+    const Model& model = compiler_->model();
+    for (const Port& port : model.graph.inputs) inputs_.push_back(describePort(model, port));
+    for (const Port& port : model.graph.outputs) outputs_.push_back(describePort(model, port));
+    inputTensors_.resize(inputs_.size());
+    inputViews_.resize(inputs_.size());
+    settings_.updatePool();
+}
+
+const std::shared_ptr<const Compiler>& Net::Impl::compiler() const {
+    if (empty()) failInput("the Net is empty: load a model with readNetFromONNX");
+    return compiler_;
+}
+
+void Net::Impl::changeSettings(FunctionRef<void(NetSettings&)> change) {
+    change(settings_);
+    requests_.clear();
+    arena_ = std::make_shared<Arena>();
+}
+
+size_t Net::Impl::inputIndex(const std::string& name) const {
+    compiler();
+    const auto found = name.empty() ? inputs_.begin() : std::ranges::find(inputs_, name, &TensorInfo::name);
+    if (found == inputs_.end()) failInput("the model has no input '{}'; its inputs: {}", name, listNames(inputs_));
+    return static_cast<size_t>(found - inputs_.begin());
+}
+
+void Net::Impl::storeInput(size_t index, const Tensor& tensor) {
+    Tensor& stored = inputTensors_[index];
+    TensorStorage::recycle(stored, tensor.type(), tensor.shape());
+    if (!tensor.empty()) std::memcpy(stored.data(), tensor.data(), tensor.byteSize());
+    inputViews_[index] = TensorView(stored);
+}
+
+std::vector<ValueId> Net::Impl::valuesNamed(const std::string& name) const {
+    const Model& model = compiler()->model();
+    const auto isNamed = [&](ValueId value) { return value != kNoValue && model.values[value].name == name; };
+    if (name.empty() && !model.graph.outputs.empty()) return {model.graph.outputs[0].value};
+    for (const auto* ports : {&model.graph.outputs, &model.graph.inputs}) {
+        if (const auto port = std::ranges::find_if(*ports, isNamed, &Port::value); port != ports->end()) {
+            return {port->value};
+        }
+    }
+    for (const Node& node : model.graph.nodes) {
+        for (const auto* values : {&node.outputs, &node.inputs}) {
+            if (const auto value = std::ranges::find_if(*values, isNamed); value != values->end()) return {*value};
+        }
+    }
+    const auto node = std::ranges::find(model.graph.nodes, name, &Node::name);
+    if (node == model.graph.nodes.end() || node->outputs.empty()) {
+        failInput("the model has no tensor or node '{}'; its outputs: {}", name, listNames(outputs_));
+    }
+    std::vector<ValueId> values = node->outputs;
+    std::erase(values, kNoValue);
+    return values;
+}
+
+std::span<const Tensor> Net::Impl::forward(std::span<const std::string> names, bool wholeNodes) {
+    try {
+        if (settings_.updatePool()) requests_.clear();
+        Request& request = requestFor(names, wholeNodes);
+        const std::span<Tensor> results = request.results.next();
+        request.scheduler->run(inputViews_, results, *settings_.pool);
+        return results;
+    } catch (const std::bad_alloc&) {
+        failResource("out of memory");
+    }
+}
+
+std::vector<LayerProfile> Net::Impl::profile() const {
+    std::vector<LayerProfile> entries;
+    if (requests_.empty()) return entries;
+    requests_.front().scheduler->forEachStep(
+        [&](const Step& step, double milliseconds) { entries.push_back(describeStep(step, milliseconds)); });
+    return entries;
+}
+
+size_t Net::Impl::arenaBytes() const {
+    size_t bytes = arena_->capacity();
+    for (const Request& request : requests_) bytes += request.scheduler->ownBytes();
+    return bytes;
+}
+
+Net::Impl::Request& Net::Impl::requestFor(std::span<const std::string> names, bool wholeNodes) {
+    const auto found = std::ranges::find_if(requests_, [&](const Request& request) {
+        return request.wholeNodes == wholeNodes && std::ranges::equal(request.names, names);
+    });
+    if (found != requests_.end()) {
+        requests_.splice(requests_.begin(), requests_, found);
+        return requests_.front();
+    }
+
+    std::vector<ValueId> values;
+    if (names.empty()) {
+        for (const Port& output : compiler()->model().graph.outputs) values.push_back(output.value);
+    }
+    for (const std::string& name : names) {
+        const std::vector<ValueId> named = valuesNamed(name);
+        values.insert(values.end(), named.begin(), wholeNodes ? named.end() : named.begin() + 1);
+    }
+    lastProgram_ = compiler_->compile(values, settings_.disabled);
+    if (requests_.size() == kRequestsKept) requests_.pop_back();
+    requests_.push_front({{names.begin(), names.end()},
+                          wholeNodes,
+                          std::make_unique<Scheduler>(lastProgram_, settings_.planOptions(), arena_),
+                          ResultPool(values.size())});
+    return requests_.front();
+}
+
+}  // namespace gyre

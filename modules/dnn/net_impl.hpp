@@ -1,0 +1,88 @@
+#pragma once
+
+#include <gyre/net.hpp>
+
+#include "runtime/compiler.hpp"
+#include "runtime/scheduler.hpp"
+
+#include <list>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace gyre {
+
+/// What the user has chosen. Clones and streams begin with a copy.
+struct NetSettings {
+    /// Makes `pool` and `plan.threads` match `threads`, and says whether they changed.
+    bool updatePool();
+    engine::PlanOptions planOptions() const { return engine::planOptions(plan, disabled); }
+
+    /// 0 follows OpenCV.
+    int threads = 0;
+    engine::Settings plan;
+    engine::DisabledPasses disabled;
+    std::shared_ptr<engine::ThreadPool> pool;
+};
+
+class Net::Impl {
+public:
+    Impl() = default;
+    explicit Impl(std::shared_ptr<const engine::Compiler> compiler, NetSettings settings = {});
+
+    bool empty() const { return compiler_ == nullptr; }
+    /// An InputError if the Net is empty.
+    const std::shared_ptr<const engine::Compiler>& compiler() const;
+    const std::vector<TensorInfo>& inputs() const { return inputs_; }
+    const std::vector<TensorInfo>& outputs() const { return outputs_; }
+
+    const NetSettings& settings() const { return settings_; }
+    /// Drops the plans, which were made for the old settings.
+    void changeSettings(engine::FunctionRef<void(NetSettings&)> change);
+
+    /// An empty name means the first.
+    size_t inputIndex(const std::string& name) const;
+    /// Copies a tensor that conformInput has passed.
+    void storeInput(size_t index, const Tensor& tensor);
+
+    /// The values that a name stands for: a tensor, or else each output of a node.
+    std::vector<engine::ValueId> valuesNamed(const std::string& name) const;
+    /// No names means the model's outputs. A name gives its first value, or all if `wholeNodes`.
+    std::span<const Tensor> forward(std::span<const std::string> names, bool wholeNodes = false);
+
+    std::vector<LayerProfile> profile() const;
+    size_t arenaBytes() const;
+
+private:
+    /// A list of results that has been asked for, with its plans.
+    struct Request {
+        std::vector<std::string> names;
+        bool wholeNodes;
+        std::unique_ptr<engine::Scheduler> scheduler;
+        engine::ResultPool results;
+    };
+
+    Request& requestFor(std::span<const std::string> names, bool wholeNodes);
+
+    std::shared_ptr<const engine::Compiler> compiler_;
+    std::vector<TensorInfo> inputs_;
+    std::vector<TensorInfo> outputs_;
+    NetSettings settings_;
+    std::vector<Tensor> inputTensors_;
+    std::vector<engine::TensorView> inputViews_;
+    std::shared_ptr<engine::Arena> arena_ = std::make_shared<engine::Arena>();
+    /// The latest is first.
+    std::list<Request> requests_;
+    /// Keeps folded weights, and so their packed forms, across a change of settings.
+    std::shared_ptr<const engine::Program> lastProgram_;
+};
+
+/// The way into a Net for the rest of this module.
+struct NetAccess {
+    using Impl = Net::Impl;
+
+    static Impl& impl(const Net& net) { return *net.impl_; }
+};
+
+}  // namespace gyre
