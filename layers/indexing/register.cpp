@@ -1,7 +1,12 @@
 #include "layers/families.hpp"
+#include "layers/indexing/groups.hpp"
 
 namespace gyre::engine {
 
-void registerIndexingLayers(Registry& /*registry*/) {}
+void registerIndexingLayers(Registry& registry) {
+    registerGatherScatterLayers(registry);
+    registerMaskingLayers(registry);
+    registerSearchLayers(registry);
+}
 
 }  // namespace gyre::engine

@@ -1,0 +1,13 @@
+#pragma once
+
+// The operators of this family, by the file that holds them.
+
+namespace gyre::engine {
+
+class Registry;
+
+void registerGatherScatterLayers(Registry& registry);
+void registerMaskingLayers(Registry& registry);
+void registerSearchLayers(Registry& registry);
+
+}  // namespace gyre::engine

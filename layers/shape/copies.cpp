@@ -1,0 +1,180 @@
+// Operators that are strided copies of their inputs.
+
+#include "kernels/copy.hpp"
+#include "layers/shape/concat.hpp"
+#include "layers/shape/groups.hpp"
+#include "layers/shape/layout.hpp"
+
+namespace gyre::engine {
+namespace {
+
+/// What the scheduler puts between layers: another layout for the same type, or another type in the same compact
+/// layout.
+class ConvertLayer final : public Layer {
+public:
+    MemoryShapes getMemoryShapes(const Inputs& in) const override {
+        return {.outputs = {{in[0].type, in[0].shape}}, .access = {Access::Strided}};
+    }
+
+    void finalize(const Inputs& in, const Outputs& out) override {
+        changesType_ = in[0].type != out[0].type;
+        if (!changesType_) {
+            copy_ = kernels::StridedCopy(in[0], out[0]);
+        } else if (!out[0].isCompact() || !in[0].hasStrides(out[0].strides)) {
+            failUnsupported("the type and the layout of {} can't change in one step", in[0]);
+        }
+    }
+
+    void forward(const ForwardArgs& args) override {
+        const auto& [in, out, internals, pool] = args;
+        if (changesType_)
+            return kernels::convert(in[0].data, in[0].type, out[0].data, out[0].type, out[0].total(), pool);
+        copy_.run(in[0].data, out[0].data, pool);
+    }
+
+    std::string kernelName() const override { return changesType_ ? "cast" : copy_.name(); }
+
+private:
+    bool changesType_ = false;
+    kernels::StridedCopy copy_;
+};
+
+class ConcatLayer final : public Layer {
+public:
+    explicit ConcatLayer(NodeReader& node) : axis_(node.required<int64_t>("axis")) {}
+
+    MemoryShapes getMemoryShapes(const Inputs& in) const override {
+        for (size_t k = 1; k < in.size(); ++k) in.expectSameType(k, 0);
+        const Concatenation whole = concatenate({in.begin(), in.end()}, axis_);
+        return {.outputs = {whole.output},
+                .access = std::vector<Access>(in.size(), Access::Strided),
+                .inputOffsets = whole.offsets};
+    }
+
+    void finalize(const Inputs& in, const Outputs& out) override {
+        const size_t axis = resolveAxis(axis_, out[0].rank());
+        int64_t offset = 0;
+        parts_.reserve(in.size());
+        for (const TensorView& input : in) {
+            parts_.push_back({offset, {sizeOf(input.type), input.shape, input.strides, out[0].strides}});
+            if (input.total() != 0) offset += input.shape[axis] * out[0].strides[axis];
+        }
+    }
+
+    void forward(const ForwardArgs& args) override {
+        const auto& [in, out, internals, pool] = args;
+        for (size_t k = 0; k < parts_.size(); ++k) {
+            void* place = addressOf(out[0], parts_[k].offset);
+            if (in[k].data != place) parts_[k].copy.run(in[k].data, place, pool);
+        }
+    }
+
+private:
+    struct Part {
+        int64_t offset;
+        kernels::StridedCopy copy;
+    };
+
+    int64_t axis_;
+    std::vector<Part> parts_;
+};
+
+/// Moves values between the channels of a deep tensor [N, C * B * B, H, W] and the B x B blocks of a wide one
+/// [N, C, H * B, W * B].
+class BlockLayer final : public Layer {
+public:
+    enum class Direction { DepthToSpace, SpaceToDepth };
+
+    BlockLayer(NodeReader& node, Direction direction)
+        : toSpace_(direction == Direction::DepthToSpace), block_(node.required<int64_t>("blocksize")) {
+        if (block_ < 1) failModel("blocksize is {}, expected 1 or more", block_);
+        if (toSpace_ && node.opset() >= 11) order_ = node.choice<Order>("mode", {"DCR", "CRD"});
+    }
+
+    MemoryShapes getMemoryShapes(const Inputs& in) const override {
+        const auto [batch, channels, height, width] = in.dims<4>(0, "[N, C, H, W]");
+        const int64_t area = checkedMultiply(block_, block_);
+        if (toSpace_ ? channels % area != 0 : height % block_ != 0 || width % block_ != 0) {
+            failInput("{} doesn't divide into blocks of {} x {}", in[0], block_, block_);
+        }
+        const Shape shape =
+            toSpace_ ? Shape{batch, channels / area, checkedMultiply(height, block_), checkedMultiply(width, block_)}
+                     : Shape{batch, checkedMultiply(channels, area), height / block_, width / block_};
+        return {.outputs = {laidOutLike(in[0], shape)}, .access = {Access::Strided}};
+    }
+
+    void finalize(const Inputs& in, const Outputs& out) override {
+        if (out[0].total() == 0) return;
+        const TensorSpec& deep = toSpace_ ? in[0] : out[0];
+        const TensorSpec& wide = toSpace_ ? out[0] : in[0];
+        const Strides& d = deep.strides;
+        const Strides& w = wide.strides;
+        const int64_t channelStep = order_ == Order::BlocksFirst ? d[1] : d[1] * block_ * block_;
+        const int64_t blockStep = order_ == Order::BlocksFirst ? d[1] * wide.shape[1] : d[1];
+
+        const Shape shape{wide.shape[0], wide.shape[1], deep.shape[2], block_, deep.shape[3], block_};
+        const Strides deepSteps{d[0], channelStep, d[2], blockStep * block_, d[3], blockStep};
+        const Strides wideSteps{w[0], w[1], w[2] * block_, w[2], w[3] * block_, w[3]};
+        copy_ = {sizeOf(deep.type), shape, toSpace_ ? deepSteps : wideSteps, toSpace_ ? wideSteps : deepSteps};
+    }
+
+    void forward(const ForwardArgs& args) override { copy_.run(args.in[0].data, args.out[0].data, args.pool); }
+    std::string kernelName() const override { return copy_.name(); }
+
+private:
+    enum class Order { BlocksFirst, ChannelsFirst };
+
+    bool toSpace_;
+    int64_t block_;
+    Order order_ = Order::BlocksFirst;
+    kernels::StridedCopy copy_;
+};
+
+}  // namespace
+
+Concatenation concatenate(const std::vector<TensorSpec>& parts, int64_t axisAttribute) {
+    // Exporters pass a tensor of shape [0] for "nothing yet", whatever the others' rank.
+    const TensorSpec* largest = &parts.front();
+    for (const TensorSpec& part : parts) {
+        if (part.total() > largest->total() || largest->shape == Shape{0}) largest = &part;
+    }
+    const size_t axis = resolveAxis(axisAttribute, largest->rank());
+
+    // The layout is that of most of the elements, leaving out parts that are both dense and channels-last.
+    const TensorSpec* largestPermuted = nullptr;
+    int64_t permutedLead = 0;
+    Concatenation whole;
+    Shape shape = largest->shape;
+    int64_t length = 0;
+    for (const TensorSpec& part : parts) {
+        whole.offsets.push_back(length);
+        if (part.shape == Shape{0}) continue;
+        if (part.rank() == shape.size()) shape[axis] = part.shape[axis];
+        if (part.shape != shape) {
+            failInput("the inputs {} and {} must differ only along axis {}", largest->shape, part.shape, axis);
+        }
+        length = checkedAdd(length, shape[axis]);
+        const TensorSpec packed(part.type, part.shape, part.compactStrides());
+        if (!packed.isDense()) {
+            permutedLead = checkedAdd(permutedLead, part.total());
+            if (largestPermuted == nullptr || part.total() > largestPermuted->total()) largestPermuted = &part;
+        } else if (part.rank() < 3 || !packed.isChannelsLast()) {
+            permutedLead = checkedAdd(permutedLead, -part.total());
+        }
+    }
+    shape[axis] = length;
+    whole.output = largestPermuted != nullptr && permutedLead >= 0 ? laidOutLike(*largestPermuted, shape)
+                                                                   : TensorSpec(largest->type, shape);
+    for (int64_t& offset : whole.offsets) offset *= whole.output.strides[axis];
+    return whole;
+}
+
+void registerCopyLayers(Registry& registry) {
+    using enum BlockLayer::Direction;
+    registry.add<ConvertLayer>(movingElements({.name = "Convert", .inputs = "X", .domain = kInternalDomain}));
+    registry.add<ConcatLayer>(movingElements({"Concat", "inputs...", "concat_result"}));
+    registry.add<BlockLayer>(movingElements({"DepthToSpace", "input", "output"}), DepthToSpace);
+    registry.add<BlockLayer>(movingElements({"SpaceToDepth", "input", "output"}), SpaceToDepth);
+}
+
+}  // namespace gyre::engine
