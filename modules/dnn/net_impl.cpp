@@ -65,6 +65,7 @@ const std::shared_ptr<const Compiler>& Net::Impl::compiler() const {
 void Net::Impl::changeSettings(FunctionRef<void(NetSettings&)> change) {
     change(settings_);
     requests_.clear();
+    streamCache_ = nullptr;
     arena_ = std::make_shared<Arena>();
 }
 

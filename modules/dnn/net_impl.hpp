@@ -13,6 +13,8 @@
 
 namespace gyre {
 
+class StreamCache;
+
 /// What the user has chosen. Clones and streams begin with a copy.
 struct NetSettings {
     /// Makes `pool` and `plan.threads` match `threads`, and says whether they changed.
@@ -54,6 +56,9 @@ public:
     std::vector<LayerProfile> profile() const;
     size_t arenaBytes() const;
 
+    /// What this Net's streams share. Null until one is opened, and after a change of settings.
+    std::shared_ptr<StreamCache>& streamCache() { return streamCache_; }
+
 private:
     /// A list of results that has been asked for, with its plans.
     struct Request {
@@ -76,6 +81,7 @@ private:
     std::list<Request> requests_;
     /// Keeps folded weights, and so their packed forms, across a change of settings.
     std::shared_ptr<const engine::Program> lastProgram_;
+    std::shared_ptr<StreamCache> streamCache_;
 };
 
 /// The way into a Net for the rest of this module.

@@ -5,5 +5,6 @@
 #include <gyre/error.hpp>
 #include <gyre/model_info.hpp>
 #include <gyre/net.hpp>
+#include <gyre/stream.hpp>
 #include <gyre/tensor.hpp>
 #include <gyre/tensor_io.hpp>

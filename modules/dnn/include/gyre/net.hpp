@@ -19,6 +19,9 @@ enum Backend { DNN_BACKEND_DEFAULT = 0, DNN_BACKEND_OPENCV = 3, DNN_BACKEND_CUDA
 /// precision; sums stay float32.
 enum Target { DNN_TARGET_CPU = 0, DNN_TARGET_CUDA = 6, DNN_TARGET_CUDA_FP16 = 7, DNN_TARGET_CPU_FP16 = 10 };
 
+class Stream;
+struct StreamOptions;
+
 /// One step of the last forward.
 struct LayerProfile {
     /// The node's name, and its operator followed by those fused into it, as in "Conv+Relu".
@@ -60,6 +63,10 @@ public:
 
     /// A Net for another thread, with these settings but no inputs. It shares the weights, packed forms included.
     Net clone() const;
+
+    /// A stream on this Net's weights, with state of its own: see <gyre/stream.hpp>. Threads may open them at once.
+    Stream openStream() const;
+    Stream openStream(const StreamOptions& options) const;
 
     /// A back end that can't be used is an UnsupportedError that says why, and changes nothing.
     void setPreferableBackend(int backendId);
