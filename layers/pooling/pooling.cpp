@@ -1,0 +1,254 @@
+// The pooling operators, and the two that spread windows out again.
+
+#include "kernels/pooling.hpp"
+
+#include "layers/common/window.hpp"
+#include "layers/families.hpp"
+#include "layers/indexing/slices.hpp"
+#include "layers/shape/layout.hpp"
+
+#include <cstring>
+
+namespace gyre::engine {
+namespace {
+
+using Kind = kernels::Pooling::Kind;
+
+/// Refuses the attributes that WindowAttributes reads, but this operator lacks.
+void refuseAttribute(bool present, std::string_view name) {
+    if (present) failUnsupported("unknown attribute '{}'", name);
+}
+
+class PoolLayer final : public Layer {
+public:
+    PoolLayer(NodeReader& node, Kind kind) : attributes_(node, attributesAt(node.opset(), kind)), pooling_{kind} {
+        if (attributes_.kernelShape.empty()) failModel("the attribute kernel_shape is missing");
+        if (kind == Kind::Max && node.opset() >= 8) columnMajor_ = node.flag("storage_order");
+        if (kind == Kind::Average && node.flag("count_include_pad")) pooling_.kind = Kind::AverageWithPadding;
+        if (kind == Kind::Norm) pooling_.power = static_cast<double>(node.integer("p", 2));
+        if (pooling_.power < 1) failModel("the attribute p is {}, expected 1 or more", pooling_.power);
+    }
+
+    MemoryShapes getMemoryShapes(const Inputs& in) const override {
+        const kernels::Pooling pooling = poolingOf(in);
+        const Shape shape = windowOutputShape(pooling.batch, pooling.channels, pooling.window);
+        const Strides strides = channelsLastStrides(shape);
+        return {.outputs = {{in[0].type, shape, strides},
+                            in.wantsOutput(Indices) ? TensorSpec(DataType::Int64, shape, strides) : TensorSpec()},
+                .internals = {pooling.scratchBytes(in.settings().threads)},
+                .access = {Access::ChannelsLast}};
+    }
+
+    void finalize(const Inputs& in, const Outputs& /*out*/) override { pooling_ = poolingOf(in); }
+
+    void forward(const ForwardArgs& args) override {
+        const auto& [in, out, internals, pool] = args;
+        kernels::pool(pooling_, in[0].data, out[Y].data, out[Indices].as<int64_t>(), internals[0], pool);
+        if (out.has(Indices)) numberWinners(in[0].shape, out[Indices]);
+    }
+
+private:
+    enum Output { Y, Indices };
+
+    static WindowAttributes::Has attributesAt(int opset, Kind kind) {
+        if (kind == Kind::Norm) return {.dilations = opset >= 18, .ceilMode = opset >= 18};
+        return {.dilations = opset >= (kind == Kind::Max ? 10 : 19), .ceilMode = opset >= 10};
+    }
+
+    kernels::Pooling poolingOf(const Inputs& in) const {
+        in.expectRankAtLeast(0, 3, "[batch, channels, spatial...]");
+        const Shape& shape = in[0].shape;
+        return {pooling_.kind, pooling_.power, in[0].type, shape[0], shape[1], attributes_.over(spatialSizes(shape))};
+    }
+
+    /// Turns positions in an image into positions in the whole of X.
+    void numberWinners(const Shape& input, const TensorView& indices) const {
+        const int64_t pixels = totalOf(input, 2, input.size());
+        const int64_t perImage = totalOf(indices.shape, 1, indices.rank());
+        for (int64_t k = 0, count = indices.total(); k < count; ++k) {
+            int64_t& index = indices.as<int64_t>()[k];
+            if (index < 0) continue;
+            if (columnMajor_) {
+                int64_t reversed = 0;
+                for (size_t axis = input.size(); axis-- > 2; index /= input[axis]) {
+                    reversed = reversed * input[axis] + index % input[axis];
+                }
+                index = reversed;
+            }
+            index += (k / perImage * input[1] + k % input[1]) * pixels;
+        }
+    }
+
+    WindowAttributes attributes_;
+    kernels::Pooling pooling_;
+    bool columnMajor_ = false;
+};
+
+class MaxUnpoolLayer final : public Layer {
+public:
+    explicit MaxUnpoolLayer(NodeReader& node) : attributes_(node, {.dilations = false}) {
+        refuseAttribute(attributes_.autoPad != AutoPad::NotSet, "auto_pad");
+        if (attributes_.kernelShape.empty()) failModel("the attribute kernel_shape is missing");
+    }
+
+    MemoryShapes getMemoryShapes(const Inputs& in) const override {
+        in.expectRankAtLeast(X, 3, "[batch, channels, spatial...]");
+        in.expectType(I, kIndices);
+        in.expect(I, in[X].shape, "the shape of X");
+        const Shape smallest = windowOutputShape(in[X].shape[0], in[X].shape[1], windowOf(in));
+        const Shape shape =
+            in.has(OutputShape) ? Shape(intsForEach(in, OutputShape, smallest.size(), "axis")) : smallest;
+        if (axesOf(shape, 0, 2) != axesOf(smallest, 0, 2)) {
+            failInput("output_shape is {}, expected the batch and channels of X, which is {}", shape, in[X].shape);
+        }
+        return {.outputs = {{in[X].type, shape}}, .access = {Access::Dense, Access::Dense, Access::None}};
+    }
+
+    void finalize(const Inputs& in, const Outputs& /*out*/) override {
+        window_ = windowOf(in);
+        smallest_ = TensorSpec(in[X].type, windowOutputShape(in[X].shape[0], in[X].shape[1], window_)).shape;
+    }
+
+    void forward(const ForwardArgs& args) override {
+        const auto& [in, out, internals, pool] = args;
+        const TensorView& y = out[0];
+        // MaxPool numbers the positions of its own input, which is what output_shape describes. ONNX's example of this
+        // operator numbers those of the smallest such input instead. Only one reading puts each index in its window.
+        const Shape& numbered = y.shape == smallest_ || indicesFitWindows(in[I], y.shape) ? y.shape : smallest_;
+        std::memset(y.data, 0, y.byteSize());
+        for (int64_t k = 0, count = in[I].total(); k < count; ++k) {
+            const int64_t index = indexAt(in[I], k);
+            if (index < 0 || index >= numbered.total()) {
+                failInput("the index {} is out of range [0, {}]", index, numbered.total() - 1);
+            }
+            const Shape position = positionOf(index, numbered);
+            for (size_t axis = 2; axis < y.rank(); ++axis) {
+                if (position[axis] >= y.shape[axis]) failInput("the index {} lies outside {}", index, y.shape);
+            }
+            std::memcpy(addressOf(y, offsetOf(position, y.strides)), addressOf(in[X], k), sizeOf(y.type));
+        }
+    }
+
+private:
+    enum Input { X, I, OutputShape };
+
+    Window windowOf(const Inputs& in) const {
+        return attributes_.transposedOver(spatialSizes(in[X].shape), attributes_.kernelShape);
+    }
+
+    static Shape positionOf(int64_t index, const Shape& shape) {
+        Shape position = shape;
+        for (size_t axis = shape.size(); axis-- > 0; index /= shape[axis]) position[axis] = index % shape[axis];
+        return position;
+    }
+
+    bool indicesFitWindows(const TensorView& indices, const Shape& shape) const {
+        Shape pooled = filledShape(indices.rank(), 0);
+        for (int64_t k = 0, count = indices.total(); k < count; ++k, advance(pooled, indices.shape)) {
+            const Shape position = positionOf(indexAt(indices, k), shape);
+            for (size_t axis = 0; axis < window_.size(); ++axis) {
+                const int64_t tap = position[axis + 2] - window_[axis].start(pooled[axis + 2]);
+                if (tap < 0 || tap >= window_[axis].kernel) return false;
+            }
+        }
+        return true;
+    }
+
+    WindowAttributes attributes_;
+    Window window_;
+    Shape smallest_;
+};
+
+/// Sums the blocks in `input` [N, C * taps, windows] into the places of an image that they were cut from.
+class Col2ImLayer final : public Layer {
+public:
+    explicit Col2ImLayer(NodeReader& node) : attributes_(node, {}) {
+        refuseAttribute(attributes_.autoPad != AutoPad::NotSet, "auto_pad");
+        refuseAttribute(!attributes_.kernelShape.empty(), "kernel_shape");
+    }
+
+    MemoryShapes getMemoryShapes(const Inputs& in) const override {
+        const auto [batch, rows, columns] = in.dims<3>(Blocks, "[N, C * block size, blocks]");
+        const Window window = windowOf(in);
+        const int64_t taps = checkedTotal(in.ints(BlockShape));
+        in.expect(Blocks, {batch, rows / taps * taps, checkedTotal(windowOutputShape(1, 1, window))},
+                  "[N, C * block size, blocks]");
+        return {.outputs = {{in[Blocks].type, joined({batch, rows / taps}, in.ints(ImageShape))}},
+                .internals = {static_cast<size_t>(window.back().output) * sizeof(int64_t)},
+                .access = {Access::Dense, Access::None, Access::None}};
+    }
+
+    void finalize(const Inputs& in, const Outputs& /*out*/) override {
+        window_ = windowOf(in);
+        // One step for each row of windows: [N, C, taps..., windows along all axes but the last].
+        taps_ = in.ints(BlockShape);
+        rows_ = axesOf(windowOutputShape(1, 1, window_), 2, window_.size() + 1);
+    }
+
+    void forward(const ForwardArgs& args) override {
+        const auto& [in, out, internals, pool] = args;
+        const TensorView& image = out[0];
+        std::memset(image.data, 0, image.byteSize());
+        Shape tap = filledShape(taps_.size(), 0), row = filledShape(rows_.size(), 0);
+        int64_t read = 0;
+        for (int64_t plane = 0; plane < image.shape[0] * image.shape[1] && in[Blocks].total() != 0; ++plane) {
+            do {
+                do {
+                    addRow(tap, row, addressOf(in[Blocks], read), image, plane, static_cast<int64_t*>(internals[0]));
+                    read += window_.back().output;
+                } while (advance(row, rows_));
+            } while (advance(tap, taps_));
+        }
+    }
+
+private:
+    enum Input { Blocks, ImageShape, BlockShape };
+
+    Window windowOf(const Inputs& in) const {
+        const Shape image = in.ints(ImageShape);
+        if (image.empty()) failInput("image_shape is empty");
+        checkedTotal(image);
+        return attributes_.over(image, in.ints(BlockShape));
+    }
+
+    void addRow(const Shape& tap, const Shape& row, const std::byte* values, const TensorView& image, int64_t plane,
+                int64_t* offsets) const {
+        const auto reached = [&](size_t axis, int64_t output) {
+            return window_[axis].start(output) + tap[axis] * window_[axis].dilation;
+        };
+        int64_t start = plane;
+        for (size_t axis = 0; axis < row.size(); ++axis) {
+            const int64_t position = reached(axis, row[axis]);
+            if (position < 0 || position >= window_[axis].input) return;
+            start = start * window_[axis].input + position;
+        }
+        size_t count = 0;
+        for (int64_t x = 0; x < window_.back().output; ++x) {
+            const int64_t position = reached(row.size(), x);
+            if (position < 0) values += sizeOf(image.type);
+            if (position >= 0 && position < window_.back().input) offsets[count++] = position;
+        }
+        scatterSlices({{offsets, count}}, image.type, values, addressOf(image, start * window_.back().input),
+                      ScatterReduction::Add);
+    }
+
+    WindowAttributes attributes_;
+    Window window_;
+    Shape taps_;
+    Shape rows_;
+};
+
+}  // namespace
+
+void registerPoolingLayers(Registry& registry) {
+    registry.add<PoolLayer>({"MaxPool", "X", "Y Indices?", kFloats | typeSet(DataType::Int8, DataType::UInt8)},
+                            Kind::Max);
+    registry.add<PoolLayer>({"AveragePool", "X"}, Kind::Average);
+    registry.add<PoolLayer>({"LpPool", "X"}, Kind::Norm);
+    registry.add<MaxUnpoolLayer>(
+        movingElements({.name = "MaxUnpool", .inputs = "X I output_shape?", .since = 9}, kFloats));
+    registry.add<Col2ImLayer>(
+        {.name = "Col2Im", .inputs = "input image_shape block_shape", .types = kAllTypes, .since = 18});
+}
+
+}  // namespace gyre::engine

@@ -1,7 +1,0 @@
-#include "layers/families.hpp"
-
-namespace gyre::engine {
-
-void registerPoolingLayers(Registry& /*registry*/) {}
-
-}  // namespace gyre::engine
