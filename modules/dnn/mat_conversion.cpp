@@ -1,6 +1,7 @@
 #include <gyre/tensor_io.hpp>
 
 #include "core/types.hpp"
+#include "dnn/mats.hpp"
 
 #include <climits>
 
@@ -78,6 +79,22 @@ cv::Mat toMat(const Tensor& tensor) {
     mat.u->allocatorContext = owner;
     mat.u->refcount = 1;
     return mat;
+}
+
+void deliverMats(std::vector<cv::Mat> mats, cv::OutputArrayOfArrays target) {
+    if (target.isMatVector()) {
+        *static_cast<std::vector<cv::Mat>*>(target.getObj()) = std::move(mats);
+    } else if (target.isUMatVector()) {
+        auto& copies = *static_cast<std::vector<cv::UMat>*>(target.getObj());
+        copies.assign(mats.size(), {});
+        for (size_t k = 0; k < mats.size(); ++k) mats[k].copyTo(copies[k]);
+    } else if (mats.size() != 1) {
+        engine::failInput("{} results need a vector of Mat to hold them", mats.size());
+    } else if (target.isMat() && !target.fixedType() && !target.fixedSize()) {
+        target.getMatRef() = std::move(mats[0]);
+    } else {
+        mats[0].copyTo(target);
+    }
 }
 
 }  // namespace gyre

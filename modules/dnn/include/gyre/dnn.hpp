@@ -2,6 +2,8 @@
 
 // All of gyre.
 
+#include <gyre/blob.hpp>
+#include <gyre/decoding.hpp>
 #include <gyre/error.hpp>
 #include <gyre/model_info.hpp>
 #include <gyre/net.hpp>
