@@ -116,12 +116,14 @@ float readClip(NodeReader& node, std::string_view name, Convention convention) {
 
 void readOnnxTraversal(NodeReader& node, RecurrentOptions& options) {
     constexpr int kFirstOpsetWithLayout = 14;
+    constexpr int64_t kLargestHiddenSize = int64_t{1} << 24;  // R would be larger than any tensor
     constexpr Direction kDirections[] = {Direction::Forward, Direction::Reverse, Direction::Stack};
     options.direction = kDirections[node.choice<size_t>("direction", {"forward", "reverse", "bidirectional"})];
     if (node.opset() >= kFirstOpsetWithLayout && node.flag("layout")) options.format = SequenceFormat::NTC;
     options.hiddenSize = node.find<int64_t>("hidden_size");
-    if (options.hiddenSize && *options.hiddenSize < 1)
-        failModel("hidden_size is {}, expected 1 or more", *options.hiddenSize);
+    if (const int64_t size = options.hiddenSize.value_or(1); size < 1 || size > kLargestHiddenSize) {
+        failModel("hidden_size is {}, expected 1 to {}", size, kLargestHiddenSize);
+    }
 }
 
 void readGyreTraversal(NodeReader& node, RecurrentOptions& options) {
