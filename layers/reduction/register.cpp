@@ -1,7 +1,12 @@
 #include "layers/families.hpp"
+#include "layers/reduction/operators.hpp"
 
 namespace gyre::engine {
 
-void registerReductionLayers(Registry& /*registry*/) {}
+void registerReductionLayers(Registry& registry) {
+    registerReduceOperators(registry);
+    registerRankingOperators(registry);
+    registerCumulativeOperators(registry);
+}
 
 }  // namespace gyre::engine

@@ -1,0 +1,173 @@
+// Functions of several tensors, which broadcast.
+
+#include "core/registry.hpp"
+#include "layers/elementwise/elementwise_layer.hpp"
+#include "layers/elementwise/operators.hpp"
+
+namespace gyre::engine {
+namespace {
+
+using kernels::ElementOp;
+
+/// Y = A op B, and so on through any further inputs, which all have one type.
+class BinaryLayer : public ElementwiseLayer {
+public:
+    using OpReader = ElementOp (*)(NodeReader&);
+
+    explicit BinaryLayer(ElementOp op) : op_(op) {}
+    BinaryLayer(NodeReader& node, OpReader read) : op_(read(node)) {}
+
+    MemoryShapes getMemoryShapes(const Inputs& in) const override {
+        for (size_t k = 1; k < in.size(); ++k) in.expectSameType(k, 0);
+        if (op_ == ElementOp::FlooredMod && contains(kFloats, in[0].type)) {
+            failModel("the attribute fmod is 0, expected 1 for floating-point inputs");
+        }
+        const bool compares = op_ >= ElementOp::Equal && op_ <= ElementOp::GreaterOrEqual;
+        return broadcastInputs(in, compares ? DataType::Bool : in[0].type);
+    }
+
+protected:
+    Formula formula(const Inputs& in) const override {
+        Formula fold;
+        for (size_t k = 1; k < in.size(); ++k) fold.then(op_, k);
+        return fold;
+    }
+
+private:
+    ElementOp op_;
+};
+
+class MeanLayer final : public BinaryLayer {
+public:
+    MeanLayer() : BinaryLayer(ElementOp::Add) {}
+
+private:
+    Formula formula(const Inputs& in) const override {
+        const Tensor count({}, std::vector{static_cast<double>(in.size())});
+        return BinaryLayer::formula(in).then(ElementOp::Div, count.convertedTo(in[0].type));
+    }
+};
+
+bool isKnownScalar(const Inputs& in, size_t index) { return in.isKnown(index) && in[index].total() == 1; }
+
+/// Y = X, or slope * X below 0.
+class PReluLayer final : public ElementwiseLayer {
+public:
+    MemoryShapes getMemoryShapes(const Inputs& in) const override {
+        in.expectSameType(Slope, X);
+        MemoryShapes shapes = broadcastInputs(in, in[X].type);
+        if (shapes.outputs[0].shape != in[X].shape) {
+            failInput("slope is {}, expected a shape that broadcasts to that of X, {}", in[Slope].shape, in[X].shape);
+        }
+        return shapes;
+    }
+
+private:
+    enum Input { X, Slope };
+
+    Formula formula(const Inputs& in) const override {
+        if (in[X].type != DataType::Float32 || !isKnownScalar(in, Slope))
+            return Formula(X).then(ElementOp::PRelu, Slope);
+        return Formula(X).then(Activation{Activation::Kind::LeakyRelu, static_cast<float>(in.number(Slope))});
+    }
+};
+
+/// Z = X ^ Y, of the type of X.
+class PowLayer final : public ElementwiseLayer {
+public:
+    MemoryShapes getMemoryShapes(const Inputs& in) const override {
+        in.expectType(Y, kNumbers);
+        return broadcastInputs(in, in[X].type);
+    }
+
+private:
+    enum Input { X, Y };
+
+    Formula formula(const Inputs& in) const override {
+        if (contains(kFloats, in[X].type) && isKnownScalar(in, Y)) {
+            const double exponent = in.number(Y);
+            if (exponent == 1) return Formula(X).then(Activation{});
+            if (exponent == 2) return Formula(X).then({.op = ElementOp::Square});
+            if (exponent == 3) return Formula(X).then({.op = ElementOp::Cube});
+            if (exponent == 0.5) return Formula(X).then({.op = ElementOp::Sqrt});
+            if (exponent == -1) return Formula(X).then({.op = ElementOp::Reciprocal});
+            if (exponent == -0.5) return Formula(X).then({.op = ElementOp::Sqrt}).then({.op = ElementOp::Reciprocal});
+        }
+        return Formula(X).then(ElementOp::Pow, Y);
+    }
+};
+
+/// output = X where the condition holds, else Y.
+class WhereLayer final : public Layer {
+public:
+    MemoryShapes getMemoryShapes(const Inputs& in) const override {
+        in.expectSameType(Y, X);
+        return broadcastInputs(in, in[X].type);
+    }
+
+    void finalize(const Inputs& in, const Outputs& out) override {
+        selection_ = kernels::ElementSelection(in[Condition], in[X], in[Y], out[0]);
+    }
+
+    void forward(const ForwardArgs& args) override {
+        const auto& [in, out, internals, pool] = args;
+        selection_.run(in[Condition].data, in[X].data, in[Y].data, out[0].data, pool);
+    }
+
+private:
+    enum Input { Condition, X, Y };
+
+    kernels::ElementSelection selection_;
+};
+
+ElementOp readMod(NodeReader& node) { return node.flag("fmod") ? ElementOp::TruncatedMod : ElementOp::FlooredMod; }
+
+ElementOp readShift(NodeReader& node) {
+    node.required<std::string>("direction");
+    return node.choice<bool>("direction", {"LEFT", "RIGHT"}) ? ElementOp::ShiftRight : ElementOp::ShiftLeft;
+}
+
+}  // namespace
+
+void registerBinaryOperators(Registry& registry) {
+    struct Function {
+        std::string_view name;
+        ElementOp op;
+        TypeSet types = kNumbers;
+        int since = 1;
+        std::string_view inputs = "A B";
+    };
+    using enum ElementOp;
+    static constexpr Function kFunctions[] = {
+        {"Add", Add},
+        {"Sub", Sub},
+        {"Mul", Mul},
+        {"Div", Div},
+        {"Equal", Equal, kAllTypes},
+        {"Less", Less},
+        {"Greater", Greater},
+        {"LessOrEqual", LessOrEqual, kNumbers, 12},
+        {"GreaterOrEqual", GreaterOrEqual, kNumbers, 12},
+        {"And", BitwiseAnd, kBool},
+        {"Or", BitwiseOr, kBool},
+        {"Xor", BitwiseXor, kBool},
+        {"BitwiseAnd", BitwiseAnd, kIntegers, 18},
+        {"BitwiseOr", BitwiseOr, kIntegers, 18},
+        {"BitwiseXor", BitwiseXor, kIntegers, 18},
+        {"Sum", Add, kFloats, 1, "data..."},
+        {"Max", Max, kNumbers, 1, "data..."},
+        {"Min", Min, kNumbers, 1, "data..."},
+    };
+    for (const auto& [name, op, types, since, inputs] : kFunctions) {
+        registry.add<BinaryLayer>({.name = name, .inputs = inputs, .types = types, .since = since}, op);
+    }
+    registry.add<BinaryLayer>({.name = "Mod", .inputs = "A B", .types = kNumbers, .since = 10}, &readMod);
+    registry.add<BinaryLayer>({.name = "BitShift", .inputs = "X Y", .types = kUnsigned, .since = 11}, &readShift);
+    registry.add<MeanLayer>({.name = "Mean", .inputs = "data..."});
+    registry.add<PReluLayer>({.name = "PRelu", .inputs = "X slope", .types = kNumbers});
+    registry.add<PowLayer>({.name = "Pow", .inputs = "X Y", .types = kFloats | kIndices});
+    registry.add<WhereLayer>(
+        {.name = "Where", .inputs = "condition X Y", .types = kBool, .since = 9, .takesFloat16 = true});
+}
+
+}  // namespace gyre::engine

@@ -1,0 +1,76 @@
+// Changes of element type.
+
+#include "core/registry.hpp"
+#include "kernels/copy.hpp"
+#include "layers/common/compact_input.hpp"
+#include "layers/elementwise/operators.hpp"
+
+#include <cstring>
+
+namespace gyre::engine {
+namespace {
+
+/// The output of type `to` keeps the input's layout, and is a view where nothing changes.
+MemoryShapes retyped(const TensorSpec& input, DataType to) {
+    if (input.type == to) return {.outputs = {input}, .access = {Access::Strided}, .viewOffsets = {0}};
+    const CompactInput compact(input);
+    return {.outputs = {{to, input.shape, compact.spec.strides}}, .access = {compact.access}};
+}
+
+/// Cast, to the type in its attribute, or CastLike, to that of its second input.
+class CastLayer final : public Layer {
+public:
+    explicit CastLayer(NodeReader& node) {
+        if (!node.hasInput(1)) to_ = dataTypeFromOnnx(node.required<int64_t>("to"));
+        // These two concern only the 8-bit floats.
+        if (node.opset() >= 19) node.flag("saturate");
+        if (node.opset() >= 24) node.choice<int>("round_mode", {"up", "down", "nearest"});
+    }
+
+    MemoryShapes getMemoryShapes(const Inputs& in) const override {
+        MemoryShapes shapes = retyped(in[0], in.has(1) ? in[1].type : to_);
+        if (in.has(1)) shapes.access.push_back(Access::None);
+        return shapes;
+    }
+
+    void forward(const ForwardArgs& args) override {
+        const auto& [in, out, internals, pool] = args;
+        kernels::convert(in[0].data, in[0].type, out[0].data, out[0].type, in[0].total(), pool);
+    }
+
+private:
+    DataType to_ = DataType::Undefined;
+};
+
+/// The same bits as another type of the same width. A byte other than 0 becomes the bool 1.
+class BitCastLayer final : public Layer {
+public:
+    explicit BitCastLayer(NodeReader& node) : to_(dataTypeFromOnnx(node.required<int64_t>("to"))) {}
+
+    MemoryShapes getMemoryShapes(const Inputs& in) const override {
+        if (sizeOf(in[0].type) != sizeOf(to_)) failModel("input is {}, expected a type as wide as {}", in[0].type, to_);
+        return retyped(in[0], to_);
+    }
+
+    void forward(const ForwardArgs& args) override {
+        const auto& [in, out, internals, pool] = args;
+        if (to_ == DataType::Bool) return convertElements(in[0].data, in[0].type, out[0].data, to_, in[0].total());
+        std::memcpy(out[0].data, in[0].data, in[0].byteSize());
+    }
+
+private:
+    DataType to_;
+};
+
+}  // namespace
+
+void registerCastOperators(Registry& registry) {
+    const auto info = [](std::string_view name, std::string_view inputs, int since) {
+        return OperatorInfo{.name = name, .inputs = inputs, .types = kAllTypes, .since = since, .takesFloat16 = true};
+    };
+    registry.add<CastLayer>(info("Cast", "input", 6));
+    registry.add<CastLayer>(info("CastLike", "input target_type", 15));
+    registry.add<BitCastLayer>(info("BitCast", "input", 26));
+}
+
+}  // namespace gyre::engine

@@ -1,0 +1,258 @@
+// The normalisations that take their statistics from the input. Each only says over which axes, and how its scale and
+// bias broadcast.
+
+#include "core/registry.hpp"
+#include "kernels/normalize.hpp"
+#include "layers/common/compact_input.hpp"
+#include "layers/normalization/normalizer.hpp"
+#include "layers/normalization/operators.hpp"
+
+namespace gyre::engine {
+namespace {
+
+using kernels::axisRange;
+using Spread = Normalizer::Spread;
+
+enum Input { X, Scale, Bias };
+
+float readEpsilon(NodeReader& node) { return node.number("epsilon", 1e-5F); }
+
+/// Statistics are kept in the input's own precision, and in float32 at the least, whatever this asks for.
+int64_t readStashType(NodeReader& node) {
+    constexpr int64_t kBFloat16 = 16;
+    const int64_t number = node.integer("stash_type", 1);
+    if (number != kBFloat16 && !contains(kFloats, dataTypeFromOnnx(number))) {
+        failModel("the attribute stash_type is {}, expected a floating-point type", dataTypeFromOnnx(number));
+    }
+    return number;
+}
+
+/// Normalises X in whichever compact layout it has.
+class NormalizingLayer : public Layer {
+public:
+    MemoryShapes getMemoryShapes(const Inputs& in) const override {
+        in.expectSameType(Scale, X);
+        in.expectSameType(Bias, X);
+        const CompactInput x(in[X]);
+        return {.outputs = {x.spec},
+                .internals = {Normalizer(form(x.spec, in)).scratchBytes()},
+                .access = {x.access},
+                .inPlaceInputs = 1};
+    }
+
+    void finalize(const Inputs& in, const Outputs& /*out*/) override { normalizer_ = Normalizer(form(in[X], in)); }
+
+    void forward(const ForwardArgs& args) override {
+        const auto& [in, out, internals, pool] = args;
+        normalizer_.run(in[X].data, in[Scale].data, in[Bias].data, out[0].data, internals[0], pool);
+    }
+
+private:
+    /// Also checks the shapes.
+    virtual Normalizer::Form form(const TensorSpec& x, const Inputs& in) const = 0;
+
+    Normalizer normalizer_;
+};
+
+/// Over the spatial axes of each channel of each sample.
+class InstanceNormalizationLayer final : public NormalizingLayer {
+public:
+    explicit InstanceNormalizationLayer(NodeReader& node) : epsilon_(readEpsilon(node)) {}
+
+private:
+    Normalizer::Form form(const TensorSpec& x, const Inputs& in) const override {
+        in.expectRankAtLeast(X, 2, "[batch, channels, spatial...]");
+        in.expect(Scale, {x.shape[1]}, "[channels]");
+        in.expect(Bias, {x.shape[1]}, "[channels]");
+        Shape shape = filledShape(x.rank(), 1);
+        shape[1] = x.shape[1];
+        const TensorSpec perChannel(x.type, shape);
+        return {.x = x, .axes = axisRange(2, x.rank()), .epsilon = epsilon_, .scale = perChannel, .bias = perChannel};
+    }
+
+    float epsilon_;
+};
+
+/// Over each group of channels of each sample. Before opset 21 the scale and bias are per group, not per channel.
+class GroupNormalizationLayer final : public NormalizingLayer {
+public:
+    explicit GroupNormalizationLayer(NodeReader& node)
+        : epsilon_(readEpsilon(node)), groups_(node.required<int64_t>("num_groups")), perGroup_(node.opset() < 21) {
+        if (groups_ < 1) failModel("the attribute num_groups is {}, expected 1 or more", groups_);
+        if (!perGroup_) readStashType(node);
+    }
+
+private:
+    Normalizer::Form form(const TensorSpec& x, const Inputs& in) const override {
+        in.expectRankAtLeast(X, 2, "[batch, channels, spatial...]");
+        const int64_t channels = x.shape[1];
+        if (channels % groups_ != 0)
+            failInput("X has {} channels, expected a multiple of num_groups, {}", channels, groups_);
+        for (const size_t input : {Scale, Bias}) {
+            in.expect(input, {perGroup_ ? groups_ : channels}, perGroup_ ? "[groups]" : "[channels]");
+        }
+        const int64_t members = channels / groups_;
+        TensorSpec grouped(x.type, {x.shape[0], groups_, members},
+                           {x.strides[0], x.strides[1] * members, x.strides[1]});
+        Shape parameters{groups_, perGroup_ ? 1 : members};
+        for (size_t axis = 2; axis < x.rank(); ++axis) {
+            grouped.shape.push_back(x.shape[axis]);
+            grouped.strides.push_back(x.strides[axis]);
+            parameters.push_back(1);
+        }
+        const TensorSpec parameter(x.type, parameters);
+        return {.x = grouped,
+                .axes = axisRange(2, grouped.rank()),
+                .epsilon = epsilon_,
+                .scale = parameter,
+                .bias = parameter};
+    }
+
+    float epsilon_;
+    int64_t groups_;
+    bool perGroup_;
+};
+
+class MeanVarianceNormalizationLayer final : public NormalizingLayer {
+public:
+    explicit MeanVarianceNormalizationLayer(NodeReader& node)
+        : axes_(node.find<std::vector<int64_t>>("axes").value_or(std::vector<int64_t>{0, 2, 3})) {}
+
+private:
+    Normalizer::Form form(const TensorSpec& x, const Inputs& /*in*/) const override {
+        kernels::AxisSet axes = axisRange(0, axes_.empty() ? x.rank() : 0);
+        for (const int64_t axis : axes_) axes.set(resolveAxis(axis, x.rank(), "an entry of axes"));
+        return {.x = x, .axes = axes, .spread = Spread::DeviationPlusEpsilon, .epsilon = 1e-9};
+    }
+
+    std::vector<int64_t> axes_;
+};
+
+class LpNormalizationLayer final : public NormalizingLayer {
+public:
+    explicit LpNormalizationLayer(NodeReader& node) : axis_(node.integer("axis", -1)), p_(node.integer("p", 2)) {
+        if (p_ != 1 && p_ != 2) failModel("the attribute p is {}, expected 1 or 2", p_);
+    }
+
+private:
+    Normalizer::Form form(const TensorSpec& x, const Inputs& /*in*/) const override {
+        const size_t axis = resolveAxis(axis_, x.rank());
+        return {.x = x,
+                .axes = axisRange(axis, axis + 1),
+                .centered = false,
+                .spread = p_ == 1 ? Spread::L1Norm : Spread::L2Norm};
+    }
+
+    int64_t axis_;
+    int64_t p_;
+};
+
+/// LayerNormalization, and RMSNormalization, which takes no mean: over all axes from `axis` on.
+class TrailingNormalizationLayer final : public Layer {
+public:
+    TrailingNormalizationLayer(NodeReader& node, bool centered)
+        : axis_(node.integer("axis", -1)),
+          epsilon_(readEpsilon(node)),
+          stashType_(readStashType(node)),
+          centered_(centered) {}
+
+    MemoryShapes getMemoryShapes(const Inputs& in) const override {
+        for (const size_t input : {Scale, Bias}) {
+            in.expectSameType(input, X);
+            if (broadcastShapes(in[X].shape, in[input].shape) != in[X].shape) {
+                failInput("{} is {}, expected a shape that broadcasts to that of X, {}", in.name(input),
+                          in[input].shape, in[X].shape);
+            }
+        }
+        MemoryShapes shapes{.outputs = {{in[X].type, in[X].shape}},
+                            .inPlaceInputs = 1,
+                            .unnarrowedOutputs = 1 << Mean | 1 << InvStdDev};
+        shapes.outputs.resize(in.outputCount());
+        if (worksByRows(in)) return shapes;
+        const Normalizer::Form whole = form(in);
+        shapes.internals = {Normalizer(whole).scratchBytes()};
+        for (const size_t output : {Mean, InvStdDev}) {
+            if (!in.wantsOutput(output)) continue;
+            shapes.outputs[output] = {dataTypeFromOnnx(stashType_),
+                                      kernels::reducedSpec(whole.x, whole.axes, true).shape};
+        }
+        return shapes;
+    }
+
+    void finalize(const Inputs& in, const Outputs& /*out*/) override {
+        if (!worksByRows(in)) {
+            normalizer_ = Normalizer(form(in));
+            return;
+        }
+        rowSize_ = rowSize(in);
+        rows_ = in[X].total() / rowSize_;
+    }
+
+    void forward(const ForwardArgs& args) override {
+        const auto& [in, out, internals, pool] = args;
+        if (rowSize_ > 0) {
+            return kernels::normalizeRows(in[X].as<float>(), out[Y].as<float>(), rows_,
+                                          {rowSize_, epsilon_, centered_, in[Scale].as<float>(), in[Bias].as<float>()},
+                                          pool);
+        }
+        const auto statistics =
+            normalizer_.run(in[X].data, in[Scale].data, in[Bias].data, out[Y].data, internals[0], pool);
+        for (const size_t output : {Mean, InvStdDev}) {
+            if (!out.has(output)) continue;
+            convertElements(output == Mean ? statistics.mean : statistics.inverseSpread, in[X].type, out[output].data,
+                            out[output].type, out[output].total());
+        }
+    }
+
+private:
+    enum Output { Y, Mean, InvStdDev };
+
+    int64_t rowSize(const Inputs& in) const {
+        return totalOf(in[X].shape, resolveAxis(axis_, in[X].rank()), in[X].rank());
+    }
+
+    /// The usual case, which has a kernel of its own.
+    bool worksByRows(const Inputs& in) const {
+        const int64_t size = rowSize(in);
+        const size_t axes = in[X].rank() - resolveAxis(axis_, in[X].rank());
+        const auto isOneRow = [&](const TensorSpec& vector) {
+            const size_t leading = vector.rank() - std::min(vector.rank(), axes);
+            return !vector.present() || (vector.total() == size && totalOf(vector.shape, 0, leading) == 1);
+        };
+        return in[X].type == DataType::Float32 && size > 0 && isOneRow(in[Scale]) && isOneRow(in[Bias]) &&
+               !in.wantsOutput(Mean) && !in.wantsOutput(InvStdDev);
+    }
+
+    Normalizer::Form form(const Inputs& in) const {
+        const auto dense = [&](size_t input) { return TensorSpec(in[input].type, in[input].shape); };
+        return {.x = dense(X),
+                .axes = axisRange(resolveAxis(axis_, in[X].rank()), in[X].rank()),
+                .centered = centered_,
+                .epsilon = epsilon_,
+                .scale = dense(Scale),
+                .bias = dense(Bias)};
+    }
+
+    int64_t axis_;
+    float epsilon_;
+    int64_t stashType_;
+    bool centered_;
+    int64_t rows_ = 0;
+    int64_t rowSize_ = 0;
+    Normalizer normalizer_;
+};
+
+}  // namespace
+
+void registerStandardizingOperators(Registry& registry) {
+    registry.add<InstanceNormalizationLayer>(
+        {.name = "InstanceNormalization", .inputs = "input scale B", .outputs = "output"});
+    registry.add<GroupNormalizationLayer>({.name = "GroupNormalization", .inputs = "X scale bias", .since = 18});
+    registry.add<MeanVarianceNormalizationLayer>({.name = "MeanVarianceNormalization", .inputs = "X", .since = 9});
+    registry.add<LpNormalizationLayer>({.name = "LpNormalization", .inputs = "input", .outputs = "output"});
+    registry.add<TrailingNormalizationLayer>(
+        {.name = "LayerNormalization", .inputs = "X Scale B?", .outputs = "Y Mean? InvStdDev?", .since = 17}, true);
+    registry.add<TrailingNormalizationLayer>({.name = "RMSNormalization", .inputs = "X scale", .since = 23}, false);
+}
+
+}  // namespace gyre::engine

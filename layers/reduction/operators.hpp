@@ -1,0 +1,11 @@
+#pragma once
+
+namespace gyre::engine {
+
+class Registry;
+
+void registerReduceOperators(Registry& registry);
+void registerRankingOperators(Registry& registry);
+void registerCumulativeOperators(Registry& registry);
+
+}  // namespace gyre::engine
