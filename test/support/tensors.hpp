@@ -33,7 +33,7 @@ Tensor counting(const Shape& shape, DataType type = DataType::Float32);
 
 template <typename T>
 Tensor scalar(T value) {
-    return Tensor({}, std::vector<T>{value});
+    return Tensor(Shape(), std::vector<T>{value});
 }
 
 }  // namespace gyre::test
