@@ -1,6 +1,7 @@
 // The operators that draw random numbers, and Dropout, which draws them only in training mode.
 
 #include "core/registry.hpp"
+#include "layers/common/generate.hpp"
 #include "layers/elementwise/operators.hpp"
 
 #include <algorithm>
@@ -61,19 +62,6 @@ double load(const TensorView& tensor, int64_t index) {
     double value = 0;
     convertElements(tensor.as<std::byte>() + index * sizeOf(tensor.type), tensor.type, &value, DataType::Float64, 1);
     return value;
-}
-
-/// Sets element k of a dense tensor of any type to `valueAt(k)`, in order.
-void generate(const TensorView& output, FunctionRef<double(int64_t)> valueAt) {
-    constexpr int64_t kBlock = 256;
-    double values[kBlock];
-    const int64_t total = output.total();
-    for (int64_t first = 0; first < total; first += kBlock) {
-        const int64_t count = std::min(kBlock, total - first);
-        for (int64_t k = 0; k < count; ++k) values[k] = valueAt(first + k);
-        convertElements(values, DataType::Float64, output.as<std::byte>() + first * sizeOf(output.type), output.type,
-                        count);
-    }
 }
 
 std::optional<DataType> readType(NodeReader& node, TypeSet allowed) {

@@ -7,6 +7,8 @@ void registerReductionLayers(Registry& registry) {
     registerReduceOperators(registry);
     registerRankingOperators(registry);
     registerCumulativeOperators(registry);
+    registerEinsum(registry);
+    registerDeterminant(registry);
 }
 
 }  // namespace gyre::engine

@@ -1,0 +1,169 @@
+// The operators that mix tokens through a state of fixed size, which they take and give back.
+
+#include "core/registry.hpp"
+#include "kernels/activation.hpp"
+#include "kernels/attention.hpp"
+#include "layers/attention/heads.hpp"
+#include "layers/attention/operators.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace gyre::engine {
+namespace {
+
+/// Copies `count` values of an optional state, which is zeros by default.
+void loadState(const TensorView& past, int64_t first, int64_t count, float* state) {
+    past.present() ? std::copy_n(past.as<float>() + first, count, state) : std::fill_n(state, count, 0.0F);
+}
+
+/// Runs kernels::LinearAttentionStep over the tokens, for each sample and key head.
+class LinearAttentionLayer final : public Layer {
+public:
+    explicit LinearAttentionLayer(NodeReader& node)
+        : queryHeads_(node.required<int64_t>("q_num_heads")),
+          keyHeads_(node.required<int64_t>("kv_num_heads")),
+          scale_(node.number("scale", 0)) {
+        if (keyHeads_ < 1 || queryHeads_ < 1 || queryHeads_ % keyHeads_ != 0) {
+            failModel("q_num_heads is {}, expected a positive multiple of kv_num_heads, {}", queryHeads_, keyHeads_);
+        }
+        enum class Rule { GatedDelta, Gated, Delta, Linear };
+        const auto rule = node.choice<Rule>("update_rule", {"gated_delta", "gated", "delta", "linear"});
+        const auto expectInput = [&](Input input, std::string_view name, bool needed) {
+            if (node.hasInput(input) == needed) return;
+            failModel("the update_rule '{}' {} the input {}", node.text("update_rule", "gated_delta"), needed ? "needs" : "doesn't take", name);
+        };
+        expectInput(Decay, "decay", rule == Rule::GatedDelta || rule == Rule::Gated);
+        expectInput(Beta, "beta", rule == Rule::GatedDelta || rule == Rule::Delta);
+        node.ignore("chunk_size");
+    }
+
+    MemoryShapes getMemoryShapes(const Inputs& in) const override {
+        for (const size_t input : {Key, Value, PastState, Decay, Beta}) in.expectSameType(input, Query);
+        const auto [batch, steps, width] = in.dims<3>(Query, "[batch, steps, heads * size]");
+        const int64_t valueWidth = in.dims<3>(Value, "[batch, steps, heads * size]")[2];
+        const int64_t keySize = splitHeads(in[Query], "query", queryHeads_, "q_num_heads").shape[3];
+        const int64_t valueSize = splitHeads(in[Value], "value", keyHeads_, "kv_num_heads").shape[3];
+        in.expect(Key, {batch, steps, keyHeads_ * keySize}, "[batch, steps, heads * size]");
+        in.expect(Value, {batch, steps, valueWidth}, "[batch, steps, heads * size]");
+        const Shape state{batch, keyHeads_, keySize, valueSize};
+        if (in.has(PastState)) in.expect(PastState, state, "[batch, heads, key size, value size]");
+        if (in.has(Decay) && in[Decay].shape != Shape{batch, steps, keyHeads_}) {
+            in.expect(Decay, in[Key].shape, "[batch, steps, heads] or the shape of key");
+        }
+        if (in.has(Beta) && in[Beta].shape != Shape{batch, steps, 1}) {
+            in.expect(Beta, {batch, steps, keyHeads_}, "[batch, steps, 1] or [batch, steps, heads]");
+        }
+        return {.outputs = {{DataType::Float32, {batch, steps, checkedMultiply(queryHeads_, valueSize)}}, {DataType::Float32, state}},
+                .internals = {keySize * in.settings().threads * sizeof(float)}};
+    }
+
+    void forward(const ForwardArgs& args) override {
+        const Shape& state = args.out[PresentState].shape;
+        const double cost = static_cast<double>(args.in[Query].shape[1]) * static_cast<double>(state[2] * state[3]) / 2;
+        args.pool.parallelFor(state[0] * keyHeads_, cost, [&](int64_t first, int64_t last, int worker) {
+            float* decay = static_cast<float*>(args.internals[0]) + worker * state[2];
+            for (int64_t task = first; task < last; ++task) runHead(args.in, args.out, task / keyHeads_, task % keyHeads_, decay);
+        });
+    }
+
+private:
+    enum Input { Query, Key, Value, PastState, Decay, Beta };
+    enum Output { Result, PresentState };
+
+    void runHead(const Inputs& in, const Outputs& out, int64_t sample, int64_t head, float* decay) const {
+        const int64_t steps = in[Query].shape[1];
+        const int64_t keySize = out[PresentState].shape[2];
+        const int64_t valueSize = out[PresentState].shape[3];
+        const int64_t group = queryHeads_ / keyHeads_;
+        const int64_t stateStart = (sample * keyHeads_ + head) * keySize * valueSize;
+        float* state = out[PresentState].as<float>() + stateStart;
+        loadState(in[PastState], stateStart, keySize * valueSize, state);
+        std::fill_n(decay, keySize, 1.0F);
+        const float scale = scale_ != 0 ? scale_ : 1 / std::sqrt(static_cast<float>(std::max<int64_t>(keySize, 1)));
+        for (int64_t token = sample * steps; token < (sample + 1) * steps; ++token) {
+            const int64_t row = token * keyHeads_ + head;
+            if (in.has(Decay) && in[Decay].shape[2] == keyHeads_) {
+                std::fill_n(decay, keySize, std::exp(in[Decay].as<float>()[row]));
+            } else if (in.has(Decay)) {
+                for (int64_t k = 0; k < keySize; ++k) decay[k] = std::exp(in[Decay].as<float>()[row * keySize + k]);
+            }
+            const float* beta = in.has(Beta) ? in[Beta].as<float>() + (in[Beta].shape[2] == 1 ? token : row) : nullptr;
+            kernels::advanceLinearAttention({.keySize = keySize,
+                                             .valueSize = valueSize,
+                                             .queryCount = group,
+                                             .scale = scale,
+                                             .queries = in[Query].as<float>() + row * group * keySize,
+                                             .key = in[Key].as<float>() + row * keySize,
+                                             .value = in[Value].as<float>() + row * valueSize,
+                                             .decay = decay,
+                                             .beta = beta,
+                                             .outputs = out[Result].as<float>() + row * group * valueSize},
+                                            state);
+        }
+    }
+
+    int64_t queryHeads_;
+    int64_t keyHeads_;
+    float scale_;
+};
+
+/// A depthwise convolution of [batch, channels, length] that looks only backwards, into the past state at the start.
+class CausalConvLayer final : public Layer {
+public:
+    explicit CausalConvLayer(NodeReader& node) {
+        if (node.choice<int>("activation", {"none", "silu", "swish"}) != 0) activation_ = {Activation::Kind::Swish, 1};
+    }
+
+    MemoryShapes getMemoryShapes(const Inputs& in) const override {
+        for (const size_t input : {W, Bias, PastState}) in.expectSameType(input, X);
+        const auto [batch, channels, length] = in.dims<3>(X, "[batch, channels, length]");
+        const int64_t taps = std::max<int64_t>(in.dims<3>(W, "[channels, 1, taps]")[2], 1);
+        in.expect(W, {channels, 1, taps}, "[channels, 1, taps]");
+        if (in.has(Bias)) in.expect(Bias, {channels}, "[channels]");
+        const Shape state{batch, channels, taps - 1};
+        if (in.has(PastState)) in.expect(PastState, state, "[batch, channels, taps - 1]");
+        return {.outputs = {{DataType::Float32, in[X].shape}, {DataType::Float32, state}},
+                .internals = {(length + taps) * in.settings().threads * sizeof(float)}};
+    }
+
+    void forward(const ForwardArgs& args) override {
+        const Inputs& in = args.in;
+        const int64_t channels = in[X].shape[1];
+        const int64_t length = in[X].shape[2];
+        const int64_t taps = in[W].shape[2];
+        const int64_t kept = taps - 1;
+        args.pool.parallelFor(in[X].shape[0] * channels, static_cast<double>(length + taps), [&](int64_t first, int64_t last, int worker) {
+            float* joined = static_cast<float*>(args.internals[0]) + worker * (length + taps);
+            for (int64_t row = first; row < last; ++row) {
+                const int64_t channel = row % channels;
+                float* y = args.out[Y].as<float>() + row * length;
+                loadState(in[PastState], row * kept, kept, joined);
+                std::copy_n(in[X].as<float>() + row * length, length, joined + kept);
+                const float bias = in.has(Bias) ? in[Bias].as<float>()[channel] : 0;
+                kernels::filterRow(joined, in[W].as<float>() + channel * taps, taps, bias, length, y);
+                std::copy_n(joined + length, kept, args.out[PresentState].as<float>() + row * kept);
+            }
+            float* done = args.out[Y].as<float>() + first * length;
+            kernels::activate(activation_, done, done, (last - first) * length);
+        });
+    }
+
+private:
+    enum Input { X, W, Bias, PastState };
+    enum Output { Y, PresentState };
+
+    Activation activation_;
+};
+
+}  // namespace
+
+void registerStatefulMixers(Registry& registry) {
+    const auto info = [](std::string_view name, std::string_view inputs) {
+        return OperatorInfo{name, inputs, "output present_state", typeSet(DataType::Float16, DataType::Float32), 27};
+    };
+    registry.add<LinearAttentionLayer>(info("LinearAttention", "query key value past_state? decay? beta?"));
+    registry.add<CausalConvLayer>(info("CausalConvWithState", "input weight bias? past_state?"));
+}
+
+}  // namespace gyre::engine
