@@ -1,0 +1,136 @@
+#include <gyre/tensor_io.hpp>
+
+#include "support/catch.hpp"
+#include "support/files.hpp"
+#include "support/model_builder.hpp"
+#include "support/tensors.hpp"
+#include "support/wire.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include <filesystem>
+
+namespace gyre::test {
+namespace {
+
+/// A folder with net.onnx, whose outputs are Relu(x + bias) and the ids, and with inputs for it.
+class Workspace {
+public:
+    Workspace() {
+        ModelBuilder model;
+        model.input("x", DataType::Float32, Shape{-1, 2});
+        model.input("ids", DataType::Int64, Shape{3});
+        model.namedNode("shift", "Add", {"x", model.constant(floats({2}, {1, 1}))}, {"sum"});
+        model.namedNode("rectify", "Relu", {"sum"}, {"y"});
+        model.output("y", DataType::Float32, Shape{-1, 2});
+        model.output("ids", DataType::Int64, Shape{3});
+        writeFile(folder_ / "net.onnx", model.bytes());
+        model.node("Frobnicate", {"x"});
+        writeFile(folder_ / "odd.onnx", model.bytes());
+        writeTensor(folder_ / "x=1.npy", floats({2, 2}, {-3, 0, 1, 2}).convertedTo(DataType::Float64));
+        writeFile(folder_ / "ids.pb", wire::tensor(counting({3}, DataType::Int32)));
+    }
+
+    CommandResult gyre(const std::string& arguments, const std::string& before = "") const {
+        return runCommand("cd '" + folder_ / "" + "' && " + before + " '" + buildPath("gyre") + "' " + arguments);
+    }
+    std::string operator/(const std::string& name) const { return folder_ / name; }
+
+private:
+    ScratchFolder folder_;
+};
+
+const std::string kInputs = " --input x=x=1.npy --input ids=ids.pb";
+
+bool mentions(const std::string& text, const std::string& phrase) { return text.find(phrase) != std::string::npos; }
+
+}  // namespace
+
+TEST_CASE("gyre run converts the inputs, and writes the outputs in order with their types", "[command]") {
+    const std::string options = GENERATE("", "--threads 2 --backend cpu --precision fp16 --no-fallback",
+                                         "--save-memory --memory-limit 1MB --disable-pass all");
+    const Workspace workspace;
+    const CommandResult result = workspace.gyre("run net.onnx" + kInputs + " --output-dir new/out " + options);
+    CAPTURE(options, result.err);
+    REQUIRE(result.status == 0);
+    CHECK(result.err.empty());
+    CHECK_THAT(readTensor(workspace / "new/out/output_0.npy"), IsEqualTo(floats({2, 2}, {0, 1, 2, 3})));
+    CHECK_THAT(readTensor(workspace / "new/out/output_1.npy"), IsEqualTo(ints({0, 1, 2})));
+}
+
+TEST_CASE("Bad input gives status 1, wrong usage 2, and neither any output", "[command]") {
+    const auto [arguments, status, phrase] = GENERATE(table<std::string, int, std::string>({
+        {"run absent.onnx", 1, "absent.onnx"},
+        {"run odd.onnx" + kInputs, 1, "Frobnicate"},
+        {"run net.onnx --input x=x=1.npy", 1, "ids"},
+        {"run net.onnx --input x=absent.npy", 1, "absent.npy"},
+        {"run net.onnx --input image=ids.pb", 1, "image"},
+        {"run net.onnx --disable-pass polish" + kInputs, 1, "polish"},
+        {"run net.onnx --memory-limit 1" + kInputs, 1, "limit"},
+        {"run", 2, "MODEL"},
+        {"run net.onnx --input x", 2, "NAME=FILE"},
+        {"run net.onnx --input x=ids.pb" + kInputs, 2, "given twice"},
+        {"run net.onnx --backend tpu", 2, "tpu"},
+        {"run net.onnx --threads -1", 2, "--threads"},
+        {"walk net.onnx", 2, "subcommand"},
+    }));
+    const Workspace workspace;
+    const CommandResult result = workspace.gyre(arguments + " --output-dir out");
+    CAPTURE(arguments, result.err);
+    CHECK(result.status == status);
+    CHECK(mentions(result.err, phrase));
+    CHECK(result.out.empty());
+    CHECK(!std::filesystem::exists(workspace / "out"));
+}
+
+TEST_CASE("gyre run writes all of its outputs or none", "[command]") {
+    const Workspace workspace;
+    SECTION("where a later one can't be created") {
+        std::filesystem::create_directories(workspace / "out/output_1.npy");
+        CHECK(workspace.gyre("run net.onnx --output-dir out" + kInputs).status == 1);
+        CHECK(!std::filesystem::exists(workspace / "out/output_0.npy"));
+    }
+    SECTION("where room runs out in the middle of one") {
+        writeTensor(workspace / "x=1.npy", randomTensor({4096, 2}));
+        const CommandResult result = workspace.gyre("run net.onnx --output-dir out" + kInputs, "ulimit -f 4 &&");
+        CHECK(result.status == 1);
+        CHECK(mentions(result.err, "output_0.npy: cannot write"));
+        CHECK(std::filesystem::is_empty(workspace / "out"));
+    }
+}
+
+TEST_CASE("gyre bench makes up the inputs that aren't given, and reports each layer", "[command]") {
+    const Workspace workspace;
+    const CommandResult result = workspace.gyre("bench net.onnx --seconds 0.01 --json --layers --disable-pass all");
+    CAPTURE(result.err);
+    REQUIRE(result.status == 0);
+    const auto report = nlohmann::json::parse(result.out);
+    CHECK(report["median_ms"].get<double>() > 0);
+    CHECK(report["inputs"].dump() == R"({"ids":[3],"x":[1,2]})");
+    const auto& first = report["layers"].at(0);
+    CHECK(first["name"].get<std::string>() == "shift");
+    CHECK(first["device"].get<std::string>() == "cpu");
+
+    const std::string text = workspace.gyre("bench net.onnx --seconds 0 --layers" + kInputs).out;
+    for (const char* phrase : {"input x: float64[2, 2]", "GFLOP/s", "shift", "median"}) CHECK(mentions(text, phrase));
+    CHECK(workspace.gyre("bench net.onnx --seconds nan").status == 2);
+}
+
+TEST_CASE("gyre info describes a model even if it can't run", "[command]") {
+    const Workspace workspace;
+    const CommandResult result = workspace.gyre("info odd.onnx --json");
+    REQUIRE(result.status == 0);
+    const auto report = nlohmann::json::parse(result.out);
+    CHECK(report["inputs"][0]["shape"].dump() == "[-1,2]");
+    CHECK(report["outputs"][1]["type"].get<std::string>() == "int64");
+    CHECK(report["operators"].dump() == R"({"Add":1,"Frobnicate":1,"Relu":1})");
+    CHECK(report["parameters"].get<int>() == 2);
+    CHECK(report["unsupported"].size() == 1);
+
+    const std::string text = workspace.gyre("info odd.onnx").out;
+    CHECK(mentions(text, "float32[?, 2]"));
+    CHECK(mentions(text, "the operator Frobnicate"));
+    CHECK(workspace.gyre("info ids.pb").status == 1);
+}
+
+}  // namespace gyre::test

@@ -1,0 +1,5 @@
+if(TARGET gyre_command)
+  add_dependencies(${program} gyre_command)
+endif()
+find_package(nlohmann_json REQUIRED)
+target_link_libraries(${program} PRIVATE nlohmann_json::nlohmann_json)
