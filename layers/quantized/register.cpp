@@ -1,7 +1,13 @@
 #include "layers/families.hpp"
+#include "layers/quantized/groups.hpp"
 
 namespace gyre::engine {
 
-void registerQuantizedLayers(Registry& /*registry*/) {}
+void registerQuantizedLayers(Registry& registry) {
+    registerConversionLayers(registry);
+    registerIntegerProductLayers(registry);
+    registerQuantizedLstm(registry);
+    registerRequantizingLayers(registry);
+}
 
 }  // namespace gyre::engine

@@ -1,0 +1,100 @@
+#pragma once
+
+// A quantised operand is up to three inputs: its integers, their scale and their zero point.
+
+#include "core/registry.hpp"
+#include "kernels/quantized.hpp"
+
+#include <memory>
+
+namespace gyre::engine {
+
+using kernels::Quantization;
+
+inline constexpr TypeSet kBytes = typeSet(DataType::Int8, DataType::UInt8);
+inline constexpr TypeSet kFloat32 = typeSet(DataType::Float32);
+
+/// The position of an input that the operator doesn't have, and so is always absent.
+inline constexpr size_t kNoInput = ~size_t{0};
+
+constexpr OperatorInfo microsoftOperator(std::string_view name, std::string_view inputs, TypeSet types = kBytes) {
+    return {.name = name, .inputs = inputs, .types = types, .domain = kMicrosoftDomain};
+}
+
+/// An element of an integer tensor of up to 32 bits, or 0 if it is absent. A single element stands for all.
+int32_t integerAt(const TensorView& tensor, int64_t index);
+/// Likewise for float32, and 1 if it is absent.
+float scaleAt(const TensorView& scales, int64_t index);
+
+/// An operand's positions among the inputs. An output has no `values`.
+struct Operand {
+    /// Checks the types, for 8-bit values.
+    void checkTypes(const Inputs& in) const;
+    /// Also checks that one scale and one zero point serve the whole tensor.
+    void checkPerTensor(const Inputs& in) const;
+    /// Of the element `index` of its parameters. `type` serves where neither values nor a zero point say.
+    Quantization form(const Inputs& in, int64_t index = 0, DataType type = DataType::UInt8) const;
+
+    size_t values = kNoInput;
+    size_t scale = kNoInput;
+    size_t zeroPoint = kNoInput;
+};
+
+/// The operand whose three inputs start there.
+constexpr Operand operandAt(size_t values) { return {values, values + 1, values + 2}; }
+
+/// Where the parameter of an item (a row or a column) of one of several matrices lies.
+struct ParameterSteps {
+    int64_t at(int64_t matrix, int64_t item) const { return matrix * perMatrix + item * perItem; }
+
+    int64_t perMatrix = 0;
+    int64_t perItem = 0;
+};
+
+/// Where the matrices [depth, columns] of a product's right-hand side lie. A depth is a tap and a channel.
+struct IntegerLayout {
+    int64_t depth() const { return taps * channels; }
+    /// Depths are paired within runs, which lie without gaps on the left-hand side. An odd run is filled up with 0.
+    int64_t pairs() const { return depth() == 0 ? 0 : depth() / runLength * ceilDiv(runLength, 2); }
+    int64_t packedLength() const {
+        return checkedMultiply(roundUp(columns, kernels::kIntegerPanelColumns), 2 * pairs());
+    }
+
+    int64_t matrices = 1;
+    int64_t matrixStride = 0;
+    int64_t columns = 0;
+    int64_t columnStride = 1;
+    int64_t channels = 0;
+    int64_t channelStride = 1;
+    int64_t taps = 1;
+    int64_t runLength = channels;
+    ParameterSteps zeroPoints{};
+};
+
+/// A right-hand side, less its zero points, in panels: packed once where both are known, and otherwise on each call.
+class IntegerWeights {
+public:
+    explicit IntegerWeights(const Operand& operand) : operand_(operand) {}
+
+    /// Appends its scratch memory to the internals, and sets its access.
+    void plan(const Inputs& in, const IntegerLayout& layout, MemoryShapes& memory) const;
+    void prepare(const Inputs& in, const IntegerLayout& layout);
+    /// The first matrix. The others follow layout().packedLength() apart.
+    const int16_t* panels(const Inputs& in, void* scratch) const;
+
+    const IntegerLayout& layout() const { return layout_; }
+
+private:
+    struct Packed;
+
+    bool isKnown(const Inputs& in) const;
+
+    Operand operand_;
+    IntegerLayout layout_;
+    std::shared_ptr<const Packed> packed_;
+};
+
+/// 0, step, 2 * step ...
+std::vector<int64_t> evenOffsets(const Inputs& in, int64_t count, int64_t step);
+
+}  // namespace gyre::engine
