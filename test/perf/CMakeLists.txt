@@ -1,0 +1,9 @@
+# Each source is a benchmark: changing_widths.cpp gives perf_changing_widths. None is a test, since times are noisy.
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+foreach(source IN LISTS sources)
+  cmake_path(GET source STEM name)
+  add_executable(perf_${name} ${source})
+  target_link_libraries(perf_${name} PRIVATE gyre_test_support)
+  gyre_set_test_options(perf_${name})
+  target_compile_options(perf_${name} PRIVATE -O1)
+endforeach()
