@@ -1,5 +1,6 @@
 // Between real numbers and quantised ones.
 
+#include "layers/common/compact_input.hpp"
 #include "layers/quantized/groups.hpp"
 #include "layers/quantized/operands.hpp"
 #include "layers/shape/layout.hpp"
@@ -39,9 +40,8 @@ public:
             in.expect(ZeroPoint, in[Scale].shape, "the shape of the scale");
         }
         if (in[Scale].total() == 1) {
-            const bool asItLies = in[X].isCompact();
-            return {.outputs = {{type, in[X].shape, asItLies ? in[X].compactStrides() : denseStrides(in[X].shape)}},
-                    .access = {asItLies ? Access::Strided : Access::Dense}};
+            const CompactInput x(in[X]);
+            return {.outputs = {{type, x.spec.shape, x.spec.strides}}, .access = {x.access}};
         }
         const size_t axis = resolveAxis(axis_, in[X].rank());
         Shape blocks = in[X].shape;
@@ -167,12 +167,11 @@ private:
 class DynamicQuantizeLayer final : public Layer {
 public:
     MemoryShapes getMemoryShapes(const Inputs& in) const override {
-        const bool asItLies = in[0].isCompact();
-        return {
-            .outputs = {{DataType::UInt8, in[0].shape, asItLies ? in[0].compactStrides() : denseStrides(in[0].shape)},
-                        {DataType::Float32, {}},
-                        {DataType::UInt8, {}}},
-            .access = {asItLies ? Access::Strided : Access::Dense}};
+        const CompactInput x(in[0]);
+        return {.outputs = {{DataType::UInt8, x.spec.shape, x.spec.strides},
+                            {DataType::Float32, {}},
+                            {DataType::UInt8, {}}},
+                .access = {x.access}};
     }
 
     void forward(const ForwardArgs& args) override {

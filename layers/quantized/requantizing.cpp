@@ -262,7 +262,13 @@ public:
             .access = {shapeIsChannelsLast_ ? Access::Dense : Access::ChannelsLast}};
     }
 
-    void finalize(const Inputs& in, const Outputs& /*out*/) override { pooling_ = poolingOf(in); }
+    void finalize(const Inputs& in, const Outputs& /*out*/) override {
+        pooling_ = poolingOf(in);
+        // Unlike AveragePool, this operator counts what ceil_mode adds as padding too.
+        for (WindowAxis& axis : pooling_.window) {
+            axis.padAfter = std::max(axis.padAfter, axis.reach({0, axis.output}).last - axis.input);
+        }
+    }
 
     void forward(const ForwardArgs& args) override {
         const auto& [in, out, internals, pool] = args;
