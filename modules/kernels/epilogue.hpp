@@ -25,15 +25,15 @@ struct Result {
 /// What happens to a sum before it leaves the cache. Each part is optional:
 ///
 ///     y = activation(sum * alpha * scale[column] + bias[column] + residual[row, column])
-///     y = y * lateScale[column] + lateBias[column] + lateResidual[row, column]
+///     y = y * lateScale[column] + lateBias[column]
 ///
 /// A vector may be loaded whole at the end of any of these arrays. `residual` may be the result's own memory.
 struct Epilogue {
     /// The same for the part of the result that starts there.
     Epilogue from(int64_t row, int64_t column) const {
         const auto shifted = [&](const float* values) { return values ? values + column : nullptr; };
-        return {alpha,      shifted(scale),     shifted(bias),     residual.from(row, column),
-                activation, shifted(lateScale), shifted(lateBias), lateResidual.from(row, column)};
+        return {alpha,      shifted(scale),     shifted(bias),    residual.from(row, column),
+                activation, shifted(lateScale), shifted(lateBias)};
     }
 
     float alpha = 1;
@@ -43,7 +43,6 @@ struct Epilogue {
     engine::Activation activation{};
     const float* lateScale = nullptr;
     const float* lateBias = nullptr;
-    Rows lateResidual{};
 };
 
 /// result = epilogue(sums), which may be the same memory.

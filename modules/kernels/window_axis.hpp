@@ -36,6 +36,18 @@ struct WindowAxis {
         return {tapsBefore(0), tapsBefore(input)};
     }
 
+    /// The outputs for which that tap falls on one of these inputs. It may be empty, but is never reversed.
+    IndexRange outputsReading(int64_t tap, IndexRange inputs) const {
+        const auto outputsBefore = [&](int64_t position) {
+            const int64_t distance = std::max<int64_t>(position + padBefore - tap * dilation, 0);
+            return std::min(output, stride == 1 ? distance : (distance + stride - 1) / stride);
+        };
+        return {outputsBefore(inputs.first), outputsBefore(inputs.last)};
+    }
+
+    bool isIdentity() const { return kernel == 1 && stride == 1 && padBefore == 0 && input == output; }
+    bool readsPadding() const { return padBefore > 0 || reach({0, output}).last > input; }
+
     /// The positions, padding included, from the first that these outputs read to the last.
     IndexRange reach(IndexRange outputs) const { return {start(outputs.first), start(outputs.last - 1) + span()}; }
 

@@ -1,0 +1,243 @@
+#include "layers/convolution/conv_layer.hpp"
+
+#include "core/memory.hpp"
+#include "kernels/simd.hpp"
+
+namespace gyre::engine {
+namespace {
+
+using kernels::ConvolutionMethod;
+using kernels::ConvolutionShape;
+
+/// The panels of a weight, with the further form that a kernel derives from them.
+class PreparedWeights final : public PackedWeight {
+public:
+    PreparedWeights(const Tensor& plain, const MatrixLayout& layout, const kernels::ConvolutionKernel& kernel)
+        : panels_(plain, layout),
+          prepared_(allocateBytes(static_cast<size_t>(kernel.preparedFloats()) * sizeof(float))) {
+        kernel.prepare(panels_[0], static_cast<float*>(prepared_.get()));
+    }
+
+    kernels::ConvolutionOperands operands() const { return {panels_[0], static_cast<const float*>(prepared_.get())}; }
+
+    bool canUnpack() const override { return true; }
+    void unpack(Tensor& plain) const override { panels_.unpack(plain); }
+
+private:
+    PackedMatrices panels_;
+    std::shared_ptr<void> prepared_;
+};
+
+size_t scratchBytes(int64_t floatsEach, const Inputs& in) {
+    return static_cast<size_t>(checkedMultiply(floatsEach, in.settings().threads * int64_t{sizeof(float)}));
+}
+
+/// With no input, every sum is empty: that of a pointwise convolution of no channels, in the output's size.
+void dropEmptyInput(ConvolutionShape& shape) {
+    for (WindowAxis& axis : shape.axes) axis = {.input = axis.output, .output = axis.output};
+    std::fill(shape.axisStrides.begin(), shape.axisStrides.end(), 0);
+    shape.channels = 0;
+    shape.groups = 1;
+    shape.batchStride = 0;
+    shape.transposed = false;
+}
+
+bool readsAsItLies(const ConvolutionShape& shape, ConvolutionMethod method) {
+    if (shape.channelStride == 1 || method == ConvolutionMethod::Planar) return true;
+    if (method == ConvolutionMethod::Depthwise || method == ConvolutionMethod::Winograd) return false;
+    // Otherwise each channel is a stream of its own through the first cache, which holds only so many.
+    constexpr int64_t kFewChannels = 16;
+    constexpr int64_t kNearbyFloats = 4;
+    constexpr int64_t kSmallImageFloats = 4096;
+    return shape.channels <= kFewChannels || std::abs(shape.channelStride) <= kNearbyFloats ||
+           shape.channels * shape.inputPixels() <= kSmallImageFloats;
+}
+
+}  // namespace
+
+void ConvLayer::checkTypes(const Inputs& in) const {
+    in.expectType(W, kFloats);
+    if (!contains(kIntegers, in[X].type)) in.expectSameType(W, X);
+    in.expectSameType(B, W);
+    in.expectSameType(S, W);
+}
+
+MemoryShapes ConvLayer::getMemoryShapes(const Inputs& in) const {
+    checkTypes(in);
+    const DataType type = in[W].type;
+    const bool converts = in[X].type != type;
+    ConvolutionShape shape = attributes_.describe(converts ? TensorSpec(type, in[X].shape) : TensorSpec(in[X]), in[W]);
+    attributes_.expectOnePerFilter(in, B, shape.filters);
+    attributes_.expectOnePerFilter(in, S, shape.filters);
+
+    const Shape sizes = windowOutputShape(shape.batch, shape.filters, shape.axes);
+    MemoryShapes shapes{.outputs = {TensorSpec(type, sizes)},
+                        .internals = std::vector<size_t>(InternalCount),
+                        .access = {converts ? Access::Dense : Access::Strided, Access::Dense}};
+    stages_.clear();
+    if (sizes.total() > 0) {
+        if (in[X].total() == 0) dropEmptyInput(shape);
+        stages_.push_back({.shape = std::move(shape)});
+        if (converts) shapes.internals[ConvertedInput] = TensorSpec(type, in[X].shape).byteSize();
+        if (type == DataType::Float32) {
+            planFloat32(in, shapes);
+        } else {
+            const int64_t doubles = kernels::Float64Convolution::scratchDoubles(stages_[0].shape);
+            shapes.internals[Scratch] = static_cast<size_t>(doubles) * sizeof(double);
+        }
+    }
+    TensorSpec& output = shapes.outputs[0];
+    if (stages_.empty() || stages_[0].method != ConvolutionMethod::Planar) output.strides = channelsLastStrides(sizes);
+    output = attributes_.inDataFormat(output);
+    return shapes;
+}
+
+void ConvLayer::planFloat32(const Inputs& in, MemoryShapes& shapes) const {
+    Stage& stage = stages_[0];
+    ConvolutionShape& shape = stage.shape;
+    stage.weightsAreConstant = in.isKnown(W) && shape.channels > 0;
+    const bool isChannelsFirst = attributes_.dataFormat == DataFormat::NCHW;
+    const bool canConvert = in[X].type == DataType::Float32;
+    const kernels::ConvolutionOptions options{.threads = in.settings().threads,
+                                              .allowWinograd = !in.settings().saveMemory,
+                                              .allowDenseOutput = isChannelsFirst,
+                                              .weightsAreConstant = stage.weightsAreConstant};
+    shape.simplify();
+    stage.method = kernels::chooseMethod(shape, options);
+    if (shape.channels > 0 && !readsAsItLies(shape, stage.method)) {
+        if (canConvert) {
+            shapes.access[X] = isChannelsFirst ? Access::ChannelsLast : Access::Dense;
+            const Strides strides = isChannelsFirst ? channelsLastStrides(in[X].shape) : denseStrides(in[X].shape);
+            shape = attributes_.describe({in[X].type, in[X].shape, strides}, in[W]);
+            shape.simplify();
+        } else {
+            stage.method = ConvolutionMethod::Direct;
+        }
+    }
+    stage.weightLayout = attributes_.weightLayout(shape, stage.method);
+    if (in.has(B)) stage.epilogue.addBias(B);
+    if (in.has(S)) stage.epilogue.scaleBy(S);
+    kernel_ = kernels::ConvolutionKernel::create(stage.method, shape, options);
+
+    shapes.inPlaceInputs = AbsorbedEpilogue::inPlaceInputs(in);
+    shapes.internals[Scratch] = scratchBytes(kernel_->scratchFloats(), in);
+    if (stage.weightsAreConstant) {
+        shapes.access[W] = Access::Packed;
+    } else {
+        shapes.internals[RunTimeWeights] = stage.weightLayout.packedBytes();
+    }
+}
+
+bool ConvLayer::absorb(const Inputs& in, const TensorSpec& out, const Follower& follower,
+                       std::vector<size_t>& internals) {
+    if (stages_.empty() || out.type != DataType::Float32) return false;
+    if (const auto* next = dynamic_cast<const ConvLayer*>(&follower.layer)) {
+        return follower.link == X && follower.output.type == out.type && join(in, *next, internals);
+    }
+    const size_t channelAxis = attributes_.dataFormat == DataFormat::NCHW ? 1 : 3;
+    return stages_.back().epilogue.absorb(in, out, channelAxis, follower);
+}
+
+bool ConvLayer::join(const Inputs& in, const ConvLayer& next, std::vector<size_t>& internals) {
+    using kernels::SeparableConvolution;
+    if (next.stages_.size() != 1 || next.attributes_.dataFormat != attributes_.dataFormat) return false;
+    const Stage& last = stages_.back();
+    const Stage& added = next.stages_[0];
+    if (!last.weightsAreConstant || !added.weightsAreConstant || last.epilogue.hasResidual()) return false;
+
+    const int threads = in.settings().threads;
+    const bool comesBefore = stages_.size() == 1 && last.method == ConvolutionMethod::Direct &&
+                             added.method == ConvolutionMethod::Depthwise &&
+                             SeparableConvolution::paysBefore(last.shape, added.shape, threads);
+    const bool comesAfter = last.method == ConvolutionMethod::Depthwise && added.method == ConvolutionMethod::Direct &&
+                            SeparableConvolution::paysAfter(last.shape, added.shape, threads);
+    if (!comesBefore && !comesAfter) return false;
+
+    // The follower's inputs after X are appended to this layer's.
+    stages_.push_back(added);
+    stages_.back().weightInput += in.size() - 1;
+    stages_.back().epilogue.shiftInputs(in.size() - 1);
+    const size_t middle = stages_.size() - (comesAfter ? 2 : 1);
+    joined_.emplace(middle > 0 ? &stages_[0].shape : nullptr, stages_[middle].shape,
+                    comesAfter ? &stages_.back().shape : nullptr, threads);
+    internals[Scratch] = scratchBytes(joined_->scratchFloats(), in);
+    return true;
+}
+
+void ConvLayer::finalize(const Inputs& in, const Outputs& /*out*/) {
+    for (Stage& stage : stages_) {
+        if (stage.weightsAreConstant) packWeights(stage, *in[stage.weightInput].weight);
+    }
+}
+
+void ConvLayer::packWeights(Stage& stage, const Weight& weight) const {
+    if (joined_ || kernel_->preparedFloats() == 0) {
+        const auto matrices = PackedMatrices::of(weight, stage.weightLayout);
+        stage.operands.weights = (*matrices)[0];
+        stage.packed = matrices;
+        return;
+    }
+    const WeightFormat format{.name = "prepared for convolution",
+                              .parameters = {kernels::vectorLanes(), static_cast<int64_t>(stage.method),
+                                             static_cast<int64_t>(attributes_.weightOrder)}};
+    const auto prepared = weight.packed<PreparedWeights>(format, [&](const Tensor& plain) {
+        return std::make_shared<PreparedWeights>(plain, stage.weightLayout, *kernel_);
+    });
+    stage.operands = prepared->operands();
+    stage.packed = prepared;
+}
+
+void ConvLayer::forward(const ForwardArgs& args) {
+    const Inputs& in = args.in;
+    const void* input = in[X].data;
+    if (in[X].type != in[W].type) {
+        convertElements(input, in[X].type, args.internals[ConvertedInput], in[W].type, in[X].total());
+        input = args.internals[ConvertedInput];
+    }
+    if (in[W].type == DataType::Float64) return forwardFloat64(args, input);
+
+    std::array<kernels::ConvolutionOperands, 3> operands;
+    for (size_t index = 0; index < stages_.size(); ++index) {
+        const Stage& stage = stages_[index];
+        operands[index] = {stage.operands.weights, stage.operands.prepared,
+                           stage.epilogue.bind(in, stage.shape.filters)};
+    }
+    if (!stages_[0].weightsAreConstant) {
+        auto* const packed = static_cast<float*>(args.internals[RunTimeWeights]);
+        operands[0].weights = stages_[0].weightLayout.pack(in[W].as<const float>(), packed, args.pool);
+    }
+    auto* const scratch = static_cast<float*>(args.internals[Scratch]);
+    auto* const output = args.out[0].as<float>();
+    if (joined_) return joined_->run(static_cast<const float*>(input), operands.data(), output, scratch, args.pool);
+    kernel_->run(static_cast<const float*>(input), operands[0], output, scratch, args.pool);
+}
+
+void ConvLayer::forwardFloat64(const ForwardArgs& args, const void* input) const {
+    const ConvolutionShape& shape = stages_[0].shape;
+    const MatrixLayout layout = attributes_.weightLayout(shape, ConvolutionMethod::Direct);
+    // The blocks of a transposed convolution's matrix are interleaved, which is how this kernel takes them.
+    const kernels::Matrix<double> weights{args.in[W].as<const double>(), layout.depth,
+                                          shape.groupFilters() * layout.blocks, layout.depthStride,
+                                          layout.columnStride / layout.blocks};
+    const kernels::Float64Convolution convolution{static_cast<const double*>(input),
+                                                  weights,
+                                                  layout.matrixStride,
+                                                  args.in[S].as<const double>(),
+                                                  args.in[B].as<const double>(),
+                                                  args.out[0].as<double>()};
+    convolution.run(shape, static_cast<double*>(args.internals[Scratch]));
+}
+
+std::string ConvLayer::kernelName() const {
+    if (joined_) return joined_->name();
+    return kernel_ ? kernel_->name() : "OpenBLAS";
+}
+
+int64_t ConvLayer::flops(const Inputs& /*in*/, const Outputs& /*out*/) const {
+    constexpr double kMost = 1e18;
+    double total = 0;
+    for (const Stage& stage : stages_) total += 2 * stage.shape.multiplications();
+    return static_cast<int64_t>(std::min(total, kMost));
+}
+
+}  // namespace gyre::engine

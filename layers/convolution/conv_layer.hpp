@@ -1,0 +1,59 @@
+#pragma once
+
+#include "kernels/convolution/separable.hpp"
+#include "layers/common/absorbed_epilogue.hpp"
+#include "layers/convolution/conv_attributes.hpp"
+
+namespace gyre::engine {
+
+/// Y = conv(X, W) * S + B, where only the operators that passes create have an S. Y is channels-last, unless a few
+/// filters are quicker dense. In float32 it absorbs what its epilogue can do, and a depthwise convolution is joined
+/// with its neighbours.
+class ConvLayer final : public Layer {
+public:
+    ConvLayer(NodeReader& node, ConvOperator which) : attributes_(node, which) {}
+
+    MemoryShapes getMemoryShapes(const Inputs& in) const override;
+    bool absorb(const Inputs& in, const TensorSpec& out, const Follower& follower,
+                std::vector<size_t>& internals) override;
+    void finalize(const Inputs& in, const Outputs& out) override;
+    void forward(const ForwardArgs& args) override;
+    std::string kernelName() const override;
+    int64_t flops(const Inputs& in, const Outputs& out) const override;
+
+private:
+    enum Input { X, W, B, S };
+    enum Internal { Scratch, RunTimeWeights, ConvertedInput, InternalCount };
+
+    /// One convolution: the layer's own, or one that it has absorbed.
+    struct Stage {
+        kernels::ConvolutionShape shape;
+        kernels::ConvolutionMethod method = kernels::ConvolutionMethod::Direct;
+        MatrixLayout weightLayout{};
+        size_t weightInput = W;
+        bool weightsAreConstant = false;
+        AbsorbedEpilogue epilogue{};
+
+        /// From finalize on, for constant weights.
+        std::shared_ptr<const PackedWeight> packed{};
+        kernels::ConvolutionOperands operands{};
+    };
+
+    void checkTypes(const Inputs& in) const;
+    /// Completes the first stage, and the answer's access and internals.
+    void planFloat32(const Inputs& in, MemoryShapes& shapes) const;
+    bool join(const Inputs& in, const ConvLayer& next, std::vector<size_t>& internals);
+    void packWeights(Stage& stage, const Weight& weight) const;
+    void forwardFloat64(const ForwardArgs& args, const void* input) const;
+
+    ConvAttributes attributes_;
+
+    // The layout of the output depends on the method, so getMemoryShapes chooses it, and keeps it for the other calls.
+    /// Empty where the output is.
+    mutable std::vector<Stage> stages_;
+    mutable std::shared_ptr<const kernels::ConvolutionKernel> kernel_;
+    /// Takes the kernel's place where there are several stages.
+    std::optional<kernels::SeparableConvolution> joined_;
+};
+
+}  // namespace gyre::engine

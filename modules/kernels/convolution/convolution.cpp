@@ -1,0 +1,91 @@
+#include "kernels/convolution/convolution.hpp"
+
+#include "kernels/convolution/depthwise.hpp"
+#include "kernels/convolution/direct.hpp"
+#include "kernels/convolution/methods.hpp"
+
+namespace gyre::kernels {
+namespace {
+
+int64_t productOf(const std::vector<WindowAxis>& axes, int64_t WindowAxis::*size) {
+    int64_t product = 1;
+    for (const WindowAxis& axis : axes) product *= axis.*size;
+    return product;
+}
+
+}  // namespace
+
+int64_t ConvolutionShape::taps() const { return productOf(axes, &WindowAxis::kernel); }
+int64_t ConvolutionShape::inputPixels() const { return productOf(axes, &WindowAxis::input); }
+int64_t ConvolutionShape::outputPixels() const { return productOf(axes, &WindowAxis::output); }
+
+bool ConvolutionShape::isPointwise() const {
+    return std::all_of(axes.begin(), axes.end(), [](const WindowAxis& axis) { return axis.isIdentity(); });
+}
+
+double ConvolutionShape::multiplications() const {
+    return static_cast<double>(batch * (transposed ? inputPixels() : outputPixels())) *
+           static_cast<double>(depth() * filters);
+}
+
+void ConvolutionShape::simplify() {
+    // The stride of an axis of size 1 means nothing, so it must decide nothing.
+    if (batch == 1) batchStride = 0;
+    if (channels == 1) channelStride = 1;
+    for (size_t index = axes.size(); index-- > 0;) {
+        WindowAxis& axis = axes[index];
+        if (axis.input == 1) axisStrides[index] = 0;
+        if (axis.kernel == 1) axis.dilation = 1;
+        if ((transposed ? axis.input : axis.output) == 1) axis.stride = 1;
+        if (axis.isIdentity() && axis.input == 1 && axes.size() > 1) {
+            axes.erase(axes.begin() + static_cast<ptrdiff_t>(index));
+            axisStrides.erase(axisStrides.begin() + static_cast<ptrdiff_t>(index));
+        }
+    }
+    const auto hasUnitStride = [](const WindowAxis& axis) { return axis.stride == 1; };
+    if (!transposed || !std::all_of(axes.begin(), axes.end(), hasUnitStride)) return;
+    if (!isPointwise() && !DepthwiseConvolution::suits(*this)) return;
+    for (WindowAxis& axis : axes) axis.padBefore = axis.span() - 1 - axis.padBefore;
+    flipped = taps() > 1;
+    transposed = false;
+}
+
+int64_t tasksFor(double cycles, int threads) {
+    // Below this, handing a task over costs more than it saves. Several for each thread make up for a slow one.
+    constexpr double kSmallestTaskCycles = 8000;
+    constexpr int kTasksPerThread = 4;
+    if (threads == 1) return 1;
+    const auto tasks =
+        static_cast<int64_t>(std::clamp<double>(cycles / kSmallestTaskCycles, 1, threads * kTasksPerThread));
+    return tasks > threads ? tasks - tasks % threads : tasks;
+}
+
+ConvolutionMethod chooseMethod(const ConvolutionShape& shape, const ConvolutionOptions& options) {
+    if (shape.transposed) return ConvolutionMethod::Transposed;
+    if (shape.flipped) return ConvolutionMethod::Depthwise;
+    ConvolutionMethod best = ConvolutionMethod::Direct;
+    double least = DirectConvolution::cycles(shape);
+    const auto consider = [&](ConvolutionMethod method, double cycles) {
+        if (cycles >= least) return;
+        best = method;
+        least = cycles;
+    };
+    if (DepthwiseConvolution::suits(shape)) consider(ConvolutionMethod::Depthwise, DepthwiseConvolution::cycles(shape));
+    if (options.allowWinograd) consider(ConvolutionMethod::Winograd, winogradCycles(shape, options));
+    if (options.allowDenseOutput || shape.filters == 1) consider(ConvolutionMethod::Planar, planarCycles(shape));
+    return best;
+}
+
+KernelPtr ConvolutionKernel::create(ConvolutionMethod method, const ConvolutionShape& shape,
+                                    const ConvolutionOptions& options) {
+    switch (method) {
+        case ConvolutionMethod::Direct: break;
+        case ConvolutionMethod::Depthwise: return std::make_shared<DepthwiseConvolution>(shape, options.threads);
+        case ConvolutionMethod::Winograd: return makeWinograd(shape, options);
+        case ConvolutionMethod::Planar: return makePlanar(shape, options);
+        case ConvolutionMethod::Transposed: return makeTransposed(shape, options);
+    }
+    return std::make_shared<DirectConvolution>(shape, options.threads);
+}
+
+}  // namespace gyre::kernels

@@ -1,0 +1,126 @@
+#pragma once
+
+// Convolution in any number of spatial axes. The input may have any strides; the output is compact and channels-last
+// unless a method says otherwise. Every method reads the weights as the panels of a matrix product.
+
+#include "kernels/gemm.hpp"
+
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace gyre::kernels {
+
+/// No size is 0, except that a pointwise convolution may have no channels.
+struct ConvolutionShape {
+    /// Drops the axes along which nothing happens, and turns a transposed convolution into a plain one where it can.
+    void simplify();
+
+    int64_t groupChannels() const { return channels / groups; }
+    int64_t groupFilters() const { return filters / groups; }
+    int64_t taps() const;
+    /// Of one image.
+    int64_t inputPixels() const;
+    int64_t outputPixels() const;
+    /// The rows of a group's weights, and the one for a channel of the group and a tap.
+    int64_t depth() const { return groupChannels() * taps(); }
+    int64_t channelStep() const { return tapsInnermost ? taps() : 1; }
+    int64_t tapStep() const { return tapsInnermost ? 1 : groupChannels(); }
+
+    bool isDepthwise() const { return groups > 1 && groups == channels && groups == filters; }
+    /// Whether each output pixel depends on the input pixel in its place alone.
+    bool isPointwise() const;
+    double multiplications() const;
+
+    int64_t batch = 1;
+    int64_t channels = 1;
+    int64_t filters = 1;
+    int64_t groups = 1;
+    /// At least one.
+    std::vector<WindowAxis> axes{};
+
+    /// The input's, in elements.
+    int64_t batchStride = 0;
+    int64_t channelStride = 1;
+    std::vector<int64_t> axisStrides{};
+
+    /// Input i and tap t add to output i * stride + t * dilation - padBefore.
+    bool transposed = false;
+    /// The weights hold the taps in reverse order. Only simplify sets it, for the depthwise method.
+    bool flipped = false;
+    /// A group's weights run over [channels, taps], rather than [taps, channels].
+    bool tapsInnermost = true;
+};
+
+enum class ConvolutionMethod {
+    /// One matrix product whose rows are the windows. A matrix [depth, groupFilters] for each group.
+    Direct,
+    /// Vectors across channels, whose stride must be 1. One matrix [taps, channels].
+    Depthwise,
+    /// F(4x4, 3x3), with a quarter of the multiplications. The channels' stride must be 1. Weights as for Direct.
+    Winograd,
+    /// Vectors along the last axis, for few filters. Its output, and the residual, are dense. Weights as for Direct.
+    Planar,
+    /// A product with all taps at once, then sums. A matrix [groupChannels, taps * groupFilters] for each group.
+    Transposed,
+};
+
+struct ConvolutionOptions {
+    int threads = 1;
+    bool allowWinograd = true;
+    bool allowDenseOutput = true;
+    /// Whether ConvolutionKernel::prepare would be called only once.
+    bool weightsAreConstant = true;
+};
+
+/// The quickest by a model of their costs. It doesn't depend on the input's strides.
+ConvolutionMethod chooseMethod(const ConvolutionShape& shape, const ConvolutionOptions& options);
+
+/// The weights and the epilogue of one convolution. The epilogue's rows are the pixels of the whole batch.
+struct ConvolutionOperands {
+    Panels weightsOf(int64_t group) const {
+        Panels panels = weights;
+        panels.data += group * weights.size();
+        return panels;
+    }
+
+    Panels weights{};
+    const float* prepared = nullptr;
+    Epilogue epilogue{};
+};
+
+/// A method, set up for one shape.
+class ConvolutionKernel {
+public:
+    static std::shared_ptr<const ConvolutionKernel> create(ConvolutionMethod method, const ConvolutionShape& shape,
+                                                           const ConvolutionOptions& options);
+    virtual ~ConvolutionKernel() = default;
+
+    virtual std::string name() const = 0;
+    /// For each thread; a multiple of 16.
+    virtual int64_t scratchFloats() const { return 0; }
+
+    /// The size of a further form of constant weights that `run` needs. Its contents depend on the weights alone.
+    virtual int64_t preparedFloats() const { return 0; }
+    virtual void prepare(const Panels& /*weights*/, float* /*prepared*/) const {}
+
+    virtual void run(const float* input, const ConvolutionOperands& operands, float* output, float* scratch,
+                     engine::ThreadPool& pool) const = 0;
+};
+
+/// float64 through OpenBLAS. Group g's weights are a matrix [depth, groupFilters], or for a transposed shape
+/// [groupChannels, groupFilters * taps], that begins g * groupStride after `weights`.
+struct Float64Convolution {
+    static int64_t scratchDoubles(const ConvolutionShape& shape);
+    void run(const ConvolutionShape& shape, double* scratch) const;
+
+    const double* input = nullptr;
+    Matrix<double> weights{};
+    int64_t groupStride = 0;
+    /// Null, or one for each filter.
+    const double* scale = nullptr;
+    const double* bias = nullptr;
+    double* output = nullptr;
+};
+
+}  // namespace gyre::kernels

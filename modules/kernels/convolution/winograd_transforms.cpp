@@ -1,0 +1,179 @@
+// The polynomials are evaluated at 0, ±a, ±b and infinity, with a = 1 / √2 and b = √2. These cost no more than the
+// usual ±1 and ±2, and leave less than half of their rounding error. The divisions of Lagrange's formula are all in
+// the output's transform, so that the weights' is cheap enough to repeat on every run.
+
+#include "kernels/convolution/winograd_transforms.hpp"
+
+#include "kernels/simd_targets.hpp"
+
+#include <numbers>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/convolution/winograd_transforms.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "kernels/tile-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace gyre::kernels::HWY_NAMESPACE {
+namespace {
+
+using winograd::kInputs;
+using winograd::kOutputs;
+
+constexpr float kB = std::numbers::sqrt2_v<float>;
+constexpr float kA = kB / 2;
+constexpr float kASquared = 0.5f;
+constexpr float kBSquared = 2;
+/// One over the product of the distances from ±a, or ±b, to the other finite points.
+constexpr float kWeightOfA = 1 / (2 * kASquared * (kASquared - kBSquared));
+constexpr float kWeightOfB = 1 / (2 * kBSquared * (kBSquared - kASquared));
+
+/// x * factor + y
+HWY_INLINE Vector plus(Vector y, float factor, Vector x) { return hn::MulAdd(x, hn::Set(Floats(), factor), y); }
+HWY_INLINE Vector minus(Vector y, float factor, Vector x) { return hn::NegMulAdd(x, hn::Set(Floats(), factor), y); }
+HWY_INLINE Vector times(float factor, Vector x) { return hn::Mul(x, hn::Set(Floats(), factor)); }
+
+HWY_INLINE void inputPoints(const Vector (&x)[kInputs], Vector (&points)[kInputs]) {
+    const Vector evenA = minus(x[4], kBSquared, x[2]);
+    const Vector oddA = minus(x[3], kBSquared, x[1]);
+    const Vector evenB = minus(x[4], kASquared, x[2]);
+    const Vector oddB = minus(x[3], kASquared, x[1]);
+    points[0] = minus(hn::Add(x[0], evenA), kASquared, x[2]);
+    points[1] = plus(evenA, kA, oddA);
+    points[2] = minus(evenA, kA, oddA);
+    points[3] = plus(evenB, kB, oddB);
+    points[4] = minus(evenB, kB, oddB);
+    points[5] = minus(minus(x[5], kBSquared, oddB), kASquared, x[3]);
+}
+
+HWY_INLINE void weightPoints(Vector first, Vector middle, Vector last, Vector (&points)[kInputs]) {
+    const Vector evenA = plus(first, kASquared, last);
+    const Vector evenB = plus(first, kBSquared, last);
+    points[0] = first;
+    points[1] = plus(evenA, kA, middle);
+    points[2] = minus(evenA, kA, middle);
+    points[3] = plus(evenB, kB, middle);
+    points[4] = minus(evenB, kB, middle);
+    points[5] = last;
+}
+
+HWY_INLINE void outputValues(const Vector (&points)[kInputs], Vector (&y)[kOutputs]) {
+    const Vector evenA = hn::Add(points[1], points[2]);
+    const Vector oddA = hn::Sub(points[1], points[2]);
+    const Vector evenB = hn::Add(points[3], points[4]);
+    const Vector oddB = hn::Sub(points[3], points[4]);
+    y[0] = plus(plus(points[0], kWeightOfA, evenA), kWeightOfB, evenB);
+    y[1] = plus(times(kWeightOfA * kA, oddA), kWeightOfB * kB, oddB);
+    y[2] = plus(times(kWeightOfA * kASquared, evenA), kWeightOfB * kBSquared, evenB);
+    y[3] = plus(plus(points[5], kWeightOfA * kASquared * kA, oddA), kWeightOfB * kBSquared * kB, oddB);
+}
+
+/// Stores six points, and returns where the next go.
+HWY_INLINE float* storePoints(const Vector (&points)[kInputs], float* target, int64_t pointStride) {
+    GYRE_UNROLLED for (const Vector& point : points) {
+        hn::StoreU(point, Floats(), target);
+        target += pointStride;
+    }
+    return target;
+}
+
+}  // namespace
+
+void transformInputTile(const std::array<const float*, winograd::kPoints>& pixels, int64_t channels, float* target,
+                        int64_t pointStride) {
+    for (int64_t channel = 0; channel < channels; channel += kLanes) {
+        Vector rows[kInputs][kInputs];
+        for (int row = 0; row < kInputs; ++row) {
+            Vector values[kInputs];
+            GYRE_UNROLLED for (int k = 0; k < kInputs; ++k) values[k] =
+                hn::LoadU(Floats(), pixels[k * kInputs + row] + channel);
+            Vector points[kInputs];
+            inputPoints(values, points);
+            GYRE_UNROLLED for (int k = 0; k < kInputs; ++k) rows[k][row] = points[k];
+        }
+        float* next = target + channel;
+        for (const auto& row : rows) {
+            Vector points[kInputs];
+            inputPoints(row, points);
+            next = storePoints(points, next, pointStride);
+        }
+    }
+}
+
+void transformWeightBlock(const winograd::WeightBlock& weights, float* target, int64_t pointStride) {
+    for (int64_t channel = 0; channel < weights.channels; ++channel) {
+        for (int64_t column = 0; column < weights.width; column += kLanes) {
+            const float* const taps = weights.data + channel * weights.channelStride + column;
+            const auto tap = [&](int index) HWY_ATTR { return hn::LoadU(Floats(), taps + index * weights.tapStride); };
+            Vector columns[3][kInputs];
+            GYRE_UNROLLED for (int k = 0; k < 3; ++k) weightPoints(tap(k), tap(3 + k), tap(6 + k), columns[k]);
+            float* next = target + channel * weights.width + column;
+            GYRE_UNROLLED for (int row = 0; row < kInputs; ++row) {
+                Vector points[kInputs];
+                weightPoints(columns[0][row], columns[1][row], columns[2][row], points);
+                next = storePoints(points, next, pointStride);
+            }
+        }
+    }
+}
+
+void transformOutputTile(const float* sums, int64_t pointStride, const winograd::OutputTile& output) {
+    const Epilogue& epilogue = output.epilogue;
+    for (int64_t filter = 0; filter < output.filters; filter += kLanes) {
+        Vector rows[kOutputs][kInputs];
+        GYRE_UNROLLED for (int column = 0; column < kInputs; ++column) {
+            Vector points[kInputs];
+            GYRE_UNROLLED for (int k = 0; k < kInputs; ++k) {
+                points[k] = hn::LoadU(Floats(), sums + (k * kInputs + column) * pointStride + filter);
+            }
+            Vector values[kOutputs];
+            outputValues(points, values);
+            GYRE_UNROLLED for (int k = 0; k < kOutputs; ++k) rows[k][column] = values[k];
+        }
+        GYRE_UNROLLED for (int row = 0; row < kOutputs; ++row) {
+            if (row == output.rows) break;
+            Vector values[kOutputs];
+            outputValues(rows[row], values);
+            Tile<kOutputs, 1> tile;
+            GYRE_UNROLLED for (int k = 0; k < kOutputs; ++k) tile.sums[k][0] = values[k];
+            const float* const bias = epilogue.bias ? epilogue.bias + filter : nullptr;
+            if (epilogue.scale) {
+                tile.scaleAndShift(epilogue.scale + filter, bias);
+            } else if (bias) {
+                tile.add({bias, 0});
+            }
+            const int64_t pixel = row * output.rowPixels;
+            if (epilogue.residual.data) tile.add(epilogue.residual.from(pixel, filter), output.columns);
+            tile.activate(epilogue.activation);
+            tile.store(output.result.from(pixel, filter), output.filters - filter, output.columns);
+        }
+    }
+}
+
+}  // namespace gyre::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace gyre::kernels {
+
+HWY_EXPORT(transformInputTile);
+HWY_EXPORT(transformWeightBlock);
+HWY_EXPORT(transformOutputTile);
+
+void winograd::transformInput(const std::array<const float*, kPoints>& pixels, int64_t channels, float* target,
+                              int64_t pointStride) {
+    HWY_DYNAMIC_DISPATCH(transformInputTile)(pixels, channels, target, pointStride);
+}
+
+void winograd::transformWeights(const WeightBlock& weights, float* target, int64_t pointStride) {
+    HWY_DYNAMIC_DISPATCH(transformWeightBlock)(weights, target, pointStride);
+}
+
+void winograd::transformOutput(const float* sums, int64_t pointStride, const OutputTile& tile) {
+    HWY_DYNAMIC_DISPATCH(transformOutputTile)(sums, pointStride, tile);
+}
+
+}  // namespace gyre::kernels
+#endif

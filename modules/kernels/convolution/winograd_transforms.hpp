@@ -1,0 +1,44 @@
+#pragma once
+
+// Winograd's F(4x4, 3x3) turns a 3x3 convolution of a 6x6 tile into 36 products of single numbers, one at each
+// "point". Vectors run across the channels or the filters.
+
+#include "kernels/epilogue.hpp"
+
+#include <array>
+
+namespace gyre::kernels::winograd {
+
+inline constexpr int kOutputs = 4;
+inline constexpr int kInputs = 6;
+inline constexpr int kPoints = kInputs * kInputs;
+
+/// A tile's pixels in row-major order. Point p of channel c goes to target[p * pointStride + c], in whole vectors.
+void transformInput(const std::array<const float*, kPoints>& pixels, int64_t channels, float* target,
+                    int64_t pointStride);
+
+/// Some channels of a panel of weights that is `width` floats wide. Tap t of channel c is the row at
+/// c * channelStride + t * tapStride, and its point p goes to the row at p * pointStride + c * width.
+struct WeightBlock {
+    const float* data;
+    int64_t channels;
+    int64_t width;
+    int64_t channelStride;
+    int64_t tapStride;
+};
+void transformWeights(const WeightBlock& weights, float* target, int64_t pointStride);
+
+/// The part of a tile that lies inside the output, for some of the filters.
+struct OutputTile {
+    int64_t rows;
+    int64_t columns;
+    int64_t filters;
+    /// The pixels from one row of the image to the next.
+    int64_t rowPixels;
+    Result result;
+    /// A SplitEpilogue's quick part, with an alpha of 1.
+    Epilogue epilogue;
+};
+void transformOutput(const float* sums, int64_t pointStride, const OutputTile& tile);
+
+}  // namespace gyre::kernels::winograd
