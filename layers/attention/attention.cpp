@@ -26,11 +26,13 @@ constexpr double kNanosecondsPerProduct = 0.03;
 template <typename T>
 constexpr T kMasked = -std::numeric_limits<T>::infinity();
 
-void multiply(const Matrix<float>& a, const Matrix<float>& b, double alpha, float* result, int64_t stride, void* scratch) {
+void multiply(const Matrix<float>& a, const Matrix<float>& b, double alpha, float* result, int64_t stride,
+              void* scratch) {
     kernels::gemm(a, b, {result, stride}, {.alpha = static_cast<float>(alpha)}, scratch, ThreadPool::serial());
 }
 
-void multiply(const Matrix<double>& a, const Matrix<double>& b, double alpha, double* result, int64_t stride, void* /*scratch*/) {
+void multiply(const Matrix<double>& a, const Matrix<double>& b, double alpha, double* result, int64_t stride,
+              void* /*scratch*/) {
     kernels::gemm(a, b, result, stride, alpha);
 }
 
@@ -61,7 +63,8 @@ public:
         if (precision != 1 && precision != 10 && precision != 11 && precision != 16) {
             failModel("the attribute softmax_precision is {}, expected a floating-point type", precision);
         }
-        if (node.hasInput(PastKey) != node.hasInput(PastValue)) failModel("past_key and past_value must be given together");
+        if (node.hasInput(PastKey) != node.hasInput(PastValue))
+            failModel("past_key and past_value must be given together");
         if (node.hasInput(PastKey) && node.hasInput(Lengths)) failModel("nonpad_kv_seqlen can't be used with past_key");
     }
 
@@ -96,7 +99,8 @@ public:
     }
 
     int64_t flops(const Inputs& /*in*/, const Outputs& /*out*/) const override {
-        const double products = static_cast<double>(heads_.q.total() + heads_.y.total()) * static_cast<double>(heads_.keyCount());
+        const double products =
+            static_cast<double>(heads_.q.total() + heads_.y.total()) * static_cast<double>(heads_.keyCount());
         return static_cast<int64_t>(std::min(2 * products, 1e18));
     }
 
@@ -123,7 +127,8 @@ private:
         in.expectSameType(K, Q);
         in.expectSameType(PastKey, K);
         in.expectSameType(PastValue, V);
-        if (in[V].type != in[Q].type) failUnsupported("V is {} and Q is {}: they must have one type", in[V].type, in[Q].type);
+        if (in[V].type != in[Q].type)
+            failUnsupported("V is {} and Q is {}: they must have one type", in[V].type, in[Q].type);
         Heads heads;
         heads.q = splitHeads(in[Q], "Q", queryHeads_, "q_num_heads");
         heads.k = splitHeads(in[K], "K", keyHeads_, "kv_num_heads");
@@ -132,7 +137,8 @@ private:
         const Shape& k = heads.k.shape;
         const int64_t valueSize = heads.v.shape[3];
         if (k[0] != q[0] || k[3] != q[3] || k[1] == 0 || q[1] % k[1] != 0) {
-            failInput("K is {} and Q is {}, expected one batch, one head size, and heads of K that divide those of Q", in[K].shape, in[Q].shape);
+            failInput("K is {} and Q is {}, expected one batch, one head size, and heads of K that divide those of Q",
+                      in[K].shape, in[Q].shape);
         }
         if (heads.v.shape != Shape{k[0], k[1], k[2], valueSize}) {
             failInput("V is {}, expected the batch, heads and steps of K, {}", in[V].shape, in[K].shape);
@@ -167,7 +173,9 @@ private:
             mask.shape[axis] = scores[axis];
             mask.strides[axis] = 0;
         }
-        if (!fits) failInput("attn_mask is {}, expected a shape that broadcasts to [batch, heads, queries, keys] = {}", given, scores);
+        if (!fits)
+            failInput("attn_mask is {}, expected a shape that broadcasts to [batch, heads, queries, keys] = {}", given,
+                      scores);
         return mask;
     }
 
@@ -183,7 +191,8 @@ private:
     }
 
     /// Fills `present` if it is there, and returns the tensor that holds all the steps.
-    static TensorView joinCache(const TensorView& past, const TensorView& fresh, const TensorView& present, ThreadPool& pool) {
+    static TensorView joinCache(const TensorView& past, const TensorView& fresh, const TensorView& present,
+                                ThreadPool& pool) {
         if (!present.present()) return fresh;
         const auto append = [&](const TensorView& part, int64_t step) {
             const size_t size = sizeOf(part.type);
@@ -216,7 +225,8 @@ private:
             std::byte* scratch = static_cast<std::byte*>(args.internals[Workers]) + worker * workerBytes(heads_);
             for (int64_t task = firstTask; task < lastTask; ++task) {
                 const int64_t first = task % blocks * kQueryBlock;
-                const QueryBlock block{task / blocks / q[1], task / blocks % q[1], first, std::min(kQueryBlock, q[2] - first)};
+                const QueryBlock block{task / blocks / q[1], task / blocks % q[1], first,
+                                       std::min(kQueryBlock, q[2] - first)};
                 attendBlock<T>(args, keys, values, block, scratch);
             }
         });
@@ -235,14 +245,17 @@ private:
         const auto report = [&](Stage stage) {
             if (!reported.present() || stage != reported_) return;
             const Strides& strides = reported.strides;
-            std::copy_n(scores, count * width, reported.as<T>() + sample * strides[0] + head * strides[1] + first * width);
+            std::copy_n(scores, count * width,
+                        reported.as<T>() + sample * strides[0] + head * strides[1] + first * width);
         };
 
-        const double scale = scale_ ? *scale_ : 1 / std::sqrt(static_cast<double>(std::max<int64_t>(heads_.q.shape[3], 1)));
+        const double scale =
+            scale_ ? *scale_ : 1 / std::sqrt(static_cast<double>(std::max<int64_t>(heads_.q.shape[3], 1)));
         multiply(rowsOf<T>({heads_.q, args.in[Q].data}, sample, head, first, count),
                  rowsOf<T>(keys, sample, keyHead, 0, width).transposed(), scale, scores, width, packing);
         report(Stage::Product);
-        if (softcap_ > 0) kernels::activate({Activation::Kind::ScaledTanh, softcap_, 1 / softcap_}, scores, scores, count * width);
+        if (softcap_ > 0)
+            kernels::activate({Activation::Kind::ScaledTanh, softcap_, 1 / softcap_}, scores, scores, count * width);
         report(Stage::Capped);
         for (int64_t row = 0; row < count; ++row) applyMasks(args, block, first + row, scores + row * width, width);
         report(Stage::Masked);
@@ -256,7 +269,8 @@ private:
         report(Stage::Softmax);
         const Strides& strides = heads_.y.strides;
         multiply(Matrix<T>{scores, count, width}, rowsOf<T>(values, sample, keyHead, 0, width), 1,
-                 args.out[Y].as<T>() + sample * strides[0] + head * strides[1] + first * strides[2], strides[2], packing);
+                 args.out[Y].as<T>() + sample * strides[0] + head * strides[1] + first * strides[2], strides[2],
+                 packing);
     }
 
     int64_t visibleKeys(const Inputs& in, int64_t sample, int64_t query) const {
@@ -290,8 +304,15 @@ private:
 
 void registerSoftmaxAttention(Registry& registry) {
     constexpr std::string_view kOutputs = "Y present_key? present_value? qk_matmul_output?";
-    registry.add<AttentionLayer>({.name = "Attention", .inputs = "Q K V attn_mask? past_key? past_value?", .outputs = kOutputs, .since = 23, .until = 23});
-    registry.add<AttentionLayer>({.name = "Attention", .inputs = "Q K V attn_mask? past_key? past_value? nonpad_kv_seqlen?", .outputs = kOutputs, .since = 24});
+    registry.add<AttentionLayer>({.name = "Attention",
+                                  .inputs = "Q K V attn_mask? past_key? past_value?",
+                                  .outputs = kOutputs,
+                                  .since = 23,
+                                  .until = 23});
+    registry.add<AttentionLayer>({.name = "Attention",
+                                  .inputs = "Q K V attn_mask? past_key? past_value? nonpad_kv_seqlen?",
+                                  .outputs = kOutputs,
+                                  .since = 24});
 }
 
 }  // namespace gyre::engine

@@ -8,17 +8,20 @@ namespace gyre::engine {
 
 /// A tensor [batch, heads, steps, size] as it is, or [batch, steps, heads * size] seen as one. `heads` is the value of
 /// the attribute `attribute`, or 0 if the node lacks it.
-inline TensorSpec splitHeads(const TensorSpec& tensor, std::string_view name, int64_t heads, std::string_view attribute) {
+inline TensorSpec splitHeads(const TensorSpec& tensor, std::string_view name, int64_t heads,
+                             std::string_view attribute) {
     const auto& [type, shape, strides] = tensor;
     if (shape.size() == 4) {
-        if (heads != 0 && heads != shape[1]) failInput("{} is {}, expected {} heads as {} says", name, shape, heads, attribute);
+        if (heads != 0 && heads != shape[1])
+            failInput("{} is {}, expected {} heads as {} says", name, shape, heads, attribute);
         return tensor;
     }
     if (shape.size() != 3) {
         failInput("{} is {}, expected [batch, heads, steps, size] or [batch, steps, heads * size]", name, shape);
     }
     if (heads < 1) failModel("{} has rank 3, so the attribute {} must be 1 or more", name, attribute);
-    if (shape[2] % heads != 0) failInput("{} is {}, expected a last size that is a multiple of {}, {}", name, shape, attribute, heads);
+    if (shape[2] % heads != 0)
+        failInput("{} is {}, expected a last size that is a multiple of {}, {}", name, shape, attribute, heads);
     const int64_t size = shape[2] / heads;
     return {type, {shape[0], heads, shape[1], size}, {strides[0], size * strides[2], strides[1], strides[2]}};
 }

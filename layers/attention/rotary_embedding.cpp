@@ -43,24 +43,29 @@ public:
         const Strides& strides = heads_.strides;
         const int64_t pairs = in[Cos].shape[in[Cos].rank() - 1];
         const int64_t tableTokens = in[in.has(Positions) ? Positions : Cos].shape[0] * shape[2];
-        args.pool.parallelFor(shape[0] * shape[2], static_cast<double>(shape[1] * shape[3]) / 2, [&](int64_t first, int64_t last, int) {
-            for (int64_t token = first; token < last; ++token) {
-                const int64_t angles = tableRow(in, token % tableTokens) * pairs;
-                for (int64_t head = 0; head < shape[1]; ++head) {
-                    const int64_t start = token / shape[2] * strides[0] + head * strides[1] + token % shape[2] * strides[2];
-                    const float* x = in[X].as<float>() + start;
-                    float* y = args.out[0].as<float>() + start;
-                    kernels::rotatePairs(x, in[Cos].as<float>() + angles, in[Sin].as<float>() + angles, pairs, interleaved_, y);
-                    std::copy(x + 2 * pairs, x + shape[3], y + 2 * pairs);
+        args.pool.parallelFor(
+            shape[0] * shape[2], static_cast<double>(shape[1] * shape[3]) / 2, [&](int64_t first, int64_t last, int) {
+                for (int64_t token = first; token < last; ++token) {
+                    const int64_t angles = tableRow(in, token % tableTokens) * pairs;
+                    for (int64_t head = 0; head < shape[1]; ++head) {
+                        const int64_t start =
+                            token / shape[2] * strides[0] + head * strides[1] + token % shape[2] * strides[2];
+                        const float* x = in[X].as<float>() + start;
+                        float* y = args.out[0].as<float>() + start;
+                        kernels::rotatePairs(x, in[Cos].as<float>() + angles, in[Sin].as<float>() + angles, pairs,
+                                             interleaved_, y);
+                        std::copy(x + 2 * pairs, x + shape[3], y + 2 * pairs);
+                    }
                 }
-            }
-        });
+            });
     }
 
 private:
     enum Input { X, Cos, Sin, Positions };
 
-    TensorSpec heads(const Inputs& in) const { return splitHeads({in[X].type, in[X].shape}, "X", headCount_, "num_heads"); }
+    TensorSpec heads(const Inputs& in) const {
+        return splitHeads({in[X].type, in[X].shape}, "X", headCount_, "num_heads");
+    }
 
     /// The positions of one sample may serve the whole batch.
     static int64_t tableSamples(const Inputs& in, size_t table) {

@@ -31,7 +31,8 @@ public:
         const auto rule = node.choice<Rule>("update_rule", {"gated_delta", "gated", "delta", "linear"});
         const auto expectInput = [&](Input input, std::string_view name, bool needed) {
             if (node.hasInput(input) == needed) return;
-            failModel("the update_rule '{}' {} the input {}", node.text("update_rule", "gated_delta"), needed ? "needs" : "doesn't take", name);
+            failModel("the update_rule '{}' {} the input {}", node.text("update_rule", "gated_delta"),
+                      needed ? "needs" : "doesn't take", name);
         };
         expectInput(Decay, "decay", rule == Rule::GatedDelta || rule == Rule::Gated);
         expectInput(Beta, "beta", rule == Rule::GatedDelta || rule == Rule::Delta);
@@ -54,7 +55,8 @@ public:
         if (in.has(Beta) && in[Beta].shape != Shape{batch, steps, 1}) {
             in.expect(Beta, {batch, steps, keyHeads_}, "[batch, steps, 1] or [batch, steps, heads]");
         }
-        return {.outputs = {{DataType::Float32, {batch, steps, checkedMultiply(queryHeads_, valueSize)}}, {DataType::Float32, state}},
+        return {.outputs = {{DataType::Float32, {batch, steps, checkedMultiply(queryHeads_, valueSize)}},
+                            {DataType::Float32, state}},
                 .internals = {keySize * in.settings().threads * sizeof(float)}};
     }
 
@@ -63,7 +65,8 @@ public:
         const double cost = static_cast<double>(args.in[Query].shape[1]) * static_cast<double>(state[2] * state[3]) / 2;
         args.pool.parallelFor(state[0] * keyHeads_, cost, [&](int64_t first, int64_t last, int worker) {
             float* decay = static_cast<float*>(args.internals[0]) + worker * state[2];
-            for (int64_t task = first; task < last; ++task) runHead(args.in, args.out, task / keyHeads_, task % keyHeads_, decay);
+            for (int64_t task = first; task < last; ++task)
+                runHead(args.in, args.out, task / keyHeads_, task % keyHeads_, decay);
         });
     }
 
@@ -133,20 +136,22 @@ public:
         const int64_t length = in[X].shape[2];
         const int64_t taps = in[W].shape[2];
         const int64_t kept = taps - 1;
-        args.pool.parallelFor(in[X].shape[0] * channels, static_cast<double>(length + taps), [&](int64_t first, int64_t last, int worker) {
-            float* joined = static_cast<float*>(args.internals[0]) + worker * (length + taps);
-            for (int64_t row = first; row < last; ++row) {
-                const int64_t channel = row % channels;
-                float* y = args.out[Y].as<float>() + row * length;
-                loadState(in[PastState], row * kept, kept, joined);
-                std::copy_n(in[X].as<float>() + row * length, length, joined + kept);
-                const float bias = in.has(Bias) ? in[Bias].as<float>()[channel] : 0;
-                kernels::filterRow(joined, in[W].as<float>() + channel * taps, taps, bias, length, y);
-                std::copy_n(joined + length, kept, args.out[PresentState].as<float>() + row * kept);
-            }
-            float* done = args.out[Y].as<float>() + first * length;
-            kernels::activate(activation_, done, done, (last - first) * length);
-        });
+        args.pool.parallelFor(
+            in[X].shape[0] * channels, static_cast<double>(length + taps),
+            [&](int64_t first, int64_t last, int worker) {
+                float* joined = static_cast<float*>(args.internals[0]) + worker * (length + taps);
+                for (int64_t row = first; row < last; ++row) {
+                    const int64_t channel = row % channels;
+                    float* y = args.out[Y].as<float>() + row * length;
+                    loadState(in[PastState], row * kept, kept, joined);
+                    std::copy_n(in[X].as<float>() + row * length, length, joined + kept);
+                    const float bias = in.has(Bias) ? in[Bias].as<float>()[channel] : 0;
+                    kernels::filterRow(joined, in[W].as<float>() + channel * taps, taps, bias, length, y);
+                    std::copy_n(joined + length, kept, args.out[PresentState].as<float>() + row * kept);
+                }
+                float* done = args.out[Y].as<float>() + first * length;
+                kernels::activate(activation_, done, done, (last - first) * length);
+            });
     }
 
 private:

@@ -40,10 +40,12 @@ void LikelihoodLossLayer::compute(const ForwardArgs& args) const {
     double losses = 0;
     double weights = 0;
     for (int64_t line = 0; line < split.lines(); ++line) {
-        const int64_t label = in[Labels].type == DataType::Int32 ? in[Labels].as<int32_t>()[line] : in[Labels].as<int64_t>()[line];
+        const int64_t label =
+            in[Labels].type == DataType::Int32 ? in[Labels].as<int32_t>()[line] : in[Labels].as<int64_t>()[line];
         T loss = 0;
         if (label != ignored_) {
-            if (label < 0 || label >= split.size) failInput("{} holds {}, but there are {} classes", in.name(Labels), label, split.size);
+            if (label < 0 || label >= split.size)
+                failInput("{} holds {}, but there are {} classes", in.name(Labels), label, split.size);
             const T weight = in.has(Weights) ? in[Weights].as<T>()[label] : 1;
             loss = -weight * logProbabilities[split.startOf(line) + label * split.inner];
             losses += loss;
@@ -51,7 +53,8 @@ void LikelihoodLossLayer::compute(const ForwardArgs& args) const {
         }
         if (reduction_ == Reduction::None) out[Loss].as<T>()[line] = loss;
     }
-    if (reduction_ != Reduction::None) *out[Loss].as<T>() = static_cast<T>(reduction_ == Reduction::Mean ? losses / weights : losses);
+    if (reduction_ != Reduction::None)
+        *out[Loss].as<T>() = static_cast<T>(reduction_ == Reduction::Mean ? losses / weights : losses);
 }
 
 }  // namespace gyre::engine

@@ -9,9 +9,11 @@ void registerLossLayers(Registry& registry) {
     registry.add<LikelihoodLossLayer>(
         {.name = "NegativeLogLikelihoodLoss", .inputs = "input target weight?", .outputs = "loss", .since = 12},
         Scores::LogProbabilities);
-    registry.add<LikelihoodLossLayer>(
-        {.name = "SoftmaxCrossEntropyLoss", .inputs = "scores labels weights?", .outputs = "output log_prob?", .since = 12},
-        Scores::Logits);
+    registry.add<LikelihoodLossLayer>({.name = "SoftmaxCrossEntropyLoss",
+                                       .inputs = "scores labels weights?",
+                                       .outputs = "output log_prob?",
+                                       .since = 12},
+                                      Scores::Logits);
 }
 
 }  // namespace gyre::engine

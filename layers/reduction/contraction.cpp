@@ -61,7 +61,8 @@ struct BatchedProduct {
             for (int64_t k = first; k < last; ++k) {
                 multiply(Matrix<T>{static_cast<const T*>(a) + k * left[0], rows, depth, left[1], left[2]},
                          Matrix<T>{static_cast<const T*>(b) + k * right[0], depth, columns, right[1], right[2]},
-                         static_cast<T*>(result) + k * rows * columns, static_cast<std::byte*>(scratch) + worker * workerBytes(),
+                         static_cast<T*>(result) + k * rows * columns,
+                         static_cast<std::byte*>(scratch) + worker * workerBytes(),
                          byBatch ? ThreadPool::serial() : pool);
             }
         });
@@ -78,7 +79,8 @@ struct BatchedProduct {
                 for (int64_t column = 0; column < columns; ++column) {
                     uint64_t sum = 0;
                     for (int64_t k = 0; k < depth; ++k) {
-                        sum += uint64_t{a.data[row * a.rowStride + k * a.columnStride]} * b.data[k * b.rowStride + column * b.columnStride];
+                        sum += uint64_t{a.data[row * a.rowStride + k * a.columnStride]} *
+                               b.data[k * b.rowStride + column * b.columnStride];
                     }
                     *result++ = static_cast<T>(sum);
                 }
@@ -87,7 +89,9 @@ struct BatchedProduct {
     }
 
     int64_t workerBytes() const {
-        return type == DataType::Float32 ? roundUp(static_cast<int64_t>(kernels::gemmScratchBytes(depth, columns)), kAlignment) : 0;
+        return type == DataType::Float32
+                   ? roundUp(static_cast<int64_t>(kernels::gemmScratchBytes(depth, columns)), kAlignment)
+                   : 0;
     }
 
     DataType type;
@@ -120,7 +124,8 @@ Contraction::Contraction(const Inputs& in, const std::vector<Labels>& inputLabel
 
     Term product = terms[0];
     for (size_t k = 1; k < terms.size(); ++k) {
-        const Labels kept = filtered(product.labels + terms[k].labels, [&](char label) { return lastUse[label] > k || lists(outputLabels, label); });
+        const Labels kept = filtered(product.labels + terms[k].labels,
+                                     [&](char label) { return lastUse[label] > k || lists(outputLabels, label); });
         const Term left = sumAllBut(product, kept + terms[k].labels);
         product = contract(left, sumAllBut(terms[k], kept + left.labels), kept);
     }
@@ -138,7 +143,8 @@ Contraction::Term Contraction::inputTerm(const Inputs& in, size_t index, const L
         const int64_t size = input.shape[axis];
         const int64_t expected = size == 1 || sizes_[label] == 1 ? input.shape[labels.find(label)] : sizes_[label];
         if (size != expected || size != input.shape[labels.find(label)]) {
-            failInput("{} is {}, but the equation ties its axis {} to one of another size", in.name(index), input.shape, axis);
+            failInput("{} is {}, but the equation ties its axis {} to one of another size", in.name(index), input.shape,
+                      axis);
         }
         if (size == 1) continue;
         sizes_[label] = size;
@@ -172,7 +178,8 @@ Contraction::Term Contraction::addStage(Work work, const Term& left, const Term&
 
 Contraction::Term Contraction::denseCopy(const Term& term, const Labels& order) {
     const TensorSpec dense(term.spec.type, shapeOf(order));
-    const auto work = [copy = kernels::StridedCopy(term.arranged(order), dense)](const void* x, const void*, void* y, void*, ThreadPool& pool) { copy.run(x, y, pool); };
+    const auto work = [copy = kernels::StridedCopy(term.arranged(order), dense)](
+                          const void* x, const void*, void* y, void*, ThreadPool& pool) { copy.run(x, y, pool); };
     return addStage(work, term, term, 0, order, dense);
 }
 
@@ -183,7 +190,9 @@ Contraction::Term Contraction::sumAllBut(Term term, const Labels& kept) {
     kernels::AxisSet axes;
     for (size_t axis = 0; axis < term.labels.size(); ++axis) axes[axis] = !lists(kept, term.labels[axis]);
     const kernels::Reduction sum(term.spec, axes, {});
-    const auto work = [sum](const void* x, const void*, void* y, void* scratch, ThreadPool& pool) { sum.run(x, y, scratch, pool); };
+    const auto work = [sum](const void* x, const void*, void* y, void* scratch, ThreadPool& pool) {
+        sum.run(x, y, scratch, pool);
+    };
     return addStage(work, term, term, sum.scratchBytes(), rest, kernels::reducedSpec(term.spec, axes, false));
 }
 
@@ -192,7 +201,8 @@ Contraction::Term Contraction::contract(const Term& left, const Term& right, con
     const Labels depth = filtered(left.labels, [&](char label) { return !lists(kept, label); });
     const Labels rows = filtered(left.labels, [&](char label) { return !right.has(label); });
     const Labels columns = filtered(right.labels, [&](char label) { return !left.has(label); });
-    const double work = static_cast<double>(shapeOf(rows + depth).total()) * static_cast<double>(shapeOf(columns).total());
+    const double work =
+        static_cast<double>(shapeOf(rows + depth).total()) * static_cast<double>(shapeOf(columns).total());
     if (!depth.empty() && !rows.empty() && !columns.empty() && work >= kSmallestProduct) {
         return multiplyMatrices(left, right, batch, rows, depth, columns);
     }
@@ -204,7 +214,8 @@ Contraction::Term Contraction::contract(const Term& left, const Term& right, con
 Contraction::Term Contraction::multiplyElements(const Term& left, const Term& right, const Labels& order) {
     const TensorSpec product(left.spec.type, shapeOf(order));
     const TensorSpec operands[] = {left.arranged(order), right.arranged(order)};
-    const auto work = [chain = kernels::ElementwiseChain({{kernels::ElementOp::Mul}}, operands, product)](const void* a, const void* b, void* y, void*, ThreadPool& pool) {
+    const auto work = [chain = kernels::ElementwiseChain({{kernels::ElementOp::Mul}}, operands, product)](
+                          const void* a, const void* b, void* y, void*, ThreadPool& pool) {
         const void* const addresses[] = {a, b};
         chain.run(addresses, y, pool);
     };
@@ -218,15 +229,22 @@ Contraction::Term Contraction::multiplyMatrices(Term left, Term right, const Lab
         if (!strideOf(batch) || !strideOf(down) || !strideOf(across)) term = denseCopy(term, batch + down + across);
         return std::array{*strideOf(batch), *strideOf(down), *strideOf(across)};
     };
-    const BatchedProduct product{left.spec.type, shapeOf(batch).total(), shapeOf(rows).total(), shapeOf(depth).total(), shapeOf(columns).total(),
-                                 asMatrices(left, rows, depth), asMatrices(right, depth, columns)};
+    const BatchedProduct product{left.spec.type,
+                                 shapeOf(batch).total(),
+                                 shapeOf(rows).total(),
+                                 shapeOf(depth).total(),
+                                 shapeOf(columns).total(),
+                                 asMatrices(left, rows, depth),
+                                 asMatrices(right, depth, columns)};
     const Labels order = batch + rows + columns;
-    return addStage(product, left, right, checkedMultiply(product.workerBytes(), threads_), order, {product.type, shapeOf(order)});
+    return addStage(product, left, right, checkedMultiply(product.workerBytes(), threads_), order,
+                    {product.type, shapeOf(order)});
 }
 
 void Contraction::run(const ForwardArgs& args) const {
     const auto address = [&](const Place& place) {
-        return place.isInput ? args.in[place.position].data : static_cast<std::byte*>(args.internals[0]) + place.position;
+        return place.isInput ? args.in[place.position].data
+                             : static_cast<std::byte*>(args.internals[0]) + place.position;
     };
     // Without stages, an input is empty.
     if (stages_.empty()) std::memset(args.out[0].data, 0, output_.byteSize());

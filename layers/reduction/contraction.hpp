@@ -44,7 +44,8 @@ private:
         Place place;
     };
 
-    using Work = std::function<void(const void* left, const void* right, void* result, void* scratch, ThreadPool& pool)>;
+    using Work =
+        std::function<void(const void* left, const void* right, void* result, void* scratch, ThreadPool& pool)>;
 
     struct Stage {
         Work work;
@@ -53,12 +54,14 @@ private:
 
     Term inputTerm(const Inputs& in, size_t index, const Labels& labels);
     Shape shapeOf(const Labels& labels) const;
-    Term addStage(Work work, const Term& left, const Term& right, size_t scratchBytes, const Labels& labels, const TensorSpec& result);
+    Term addStage(Work work, const Term& left, const Term& right, size_t scratchBytes, const Labels& labels,
+                  const TensorSpec& result);
     Term denseCopy(const Term& term, const Labels& order);
     Term sumAllBut(Term term, const Labels& kept);
     Term contract(const Term& left, const Term& right, const Labels& kept);
     Term multiplyElements(const Term& left, const Term& right, const Labels& order);
-    Term multiplyMatrices(Term left, Term right, const Labels& batch, const Labels& rows, const Labels& depth, const Labels& columns);
+    Term multiplyMatrices(Term left, Term right, const Labels& batch, const Labels& rows, const Labels& depth,
+                          const Labels& columns);
 
     /// By label.
     std::vector<int64_t> sizes_;

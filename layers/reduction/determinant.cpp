@@ -45,7 +45,8 @@ public:
         const int64_t size = x.shape[x.rank() - 1];
         auto* matrix = static_cast<double*>(args.internals[0]);
         generate(args.out[0], [&](int64_t index) {
-            convertElements(x.as<std::byte>() + index * size * size * sizeOf(x.type), x.type, matrix, DataType::Float64, size * size);
+            convertElements(x.as<std::byte>() + index * size * size * sizeOf(x.type), x.type, matrix, DataType::Float64,
+                            size * size);
             return determinant(matrix, size);
         });
     }
@@ -53,6 +54,8 @@ public:
 
 }  // namespace
 
-void registerDeterminant(Registry& registry) { registry.add<DeterminantLayer>({.name = "Det", .inputs = "X", .since = 11}); }
+void registerDeterminant(Registry& registry) {
+    registry.add<DeterminantLayer>({.name = "Det", .inputs = "X", .since = 11});
+}
 
 }  // namespace gyre::engine

@@ -47,7 +47,8 @@ public:
             inputs_.push_back(parseTerm(left.substr(start, end - start), equation));
         }
         if (inputs_.size() != node.inputCount()) {
-            failModel("the equation '{}' has {} terms, but the node has {} inputs", equation, inputs_.size(), node.inputCount());
+            failModel("the equation '{}' has {} terms, but the node has {} inputs", equation, inputs_.size(),
+                      node.inputCount());
         }
         if (arrow == std::string::npos) {
             output_ = kEllipsis;
@@ -58,8 +59,10 @@ public:
         }
         output_ = parseTerm(equation.substr(arrow + 2), equation);
         for (const char letter : output_) {
-            if (letter != kEllipsis && (left.find(letter) == Labels::npos || output_.find(letter) != output_.rfind(letter))) {
-                failModel("the equation '{}' must have '{}' in an input, and only once in the output", equation, letter);
+            if (letter != kEllipsis &&
+                (left.find(letter) == Labels::npos || output_.find(letter) != output_.rfind(letter))) {
+                failModel("the equation '{}' must have '{}' in an input, and only once in the output", equation,
+                          letter);
             }
         }
     }
@@ -87,7 +90,8 @@ private:
             in.expectSameType(k, 0);
             const bool hasEllipsis = inputs_[k].find(kEllipsis) != Labels::npos;
             const size_t letters = inputs_[k].size() - (hasEllipsis ? 1 : 0);
-            hasEllipsis ? in.expectRankAtLeast(k, letters, "as in the equation") : in.expectRank(k, letters, "as in the equation");
+            hasEllipsis ? in.expectRankAtLeast(k, letters, "as in the equation")
+                        : in.expectRank(k, letters, "as in the equation");
             labels.push_back(expanded(inputs_[k], in[k].rank() - letters));
             widest = std::max(widest, in[k].rank() - letters);
         }
@@ -102,7 +106,8 @@ private:
 }  // namespace
 
 void registerEinsum(Registry& registry) {
-    registry.add<EinsumLayer>({.name = "Einsum", .inputs = "Inputs...", .outputs = "Output", .types = kNumbers, .since = 12});
+    registry.add<EinsumLayer>(
+        {.name = "Einsum", .inputs = "Inputs...", .outputs = "Output", .types = kNumbers, .since = 12});
 }
 
 }  // namespace gyre::engine

@@ -59,8 +59,9 @@ public:
         const double low = in.number(LowerEdge);
         const double high = in.number(UpperEdge);
         const double limit = in.number(SampleRate) / 2;
-        if (!(0 <= low && low <= high && std::floor(high * (in.number(Length) + 1) / (2 * limit)) <= (in.number(Length) + 1) / 2)) {
-            failInput("the edges are {} and {} Hz, expected them in order from 0 to half the sample rate, {}", low, high, limit);
+        if (!(0 <= low && low <= high && high <= limit)) {
+            failInput("the edges are {} and {} Hz, expected them in order from 0 to half the sample rate, {}", low,
+                      high, limit);
         }
         const TensorSpec matrix(type_, {in.integer(Length) / 2 + 1, in.integer(Bands)});
         return {.outputs = {matrix},
@@ -107,12 +108,14 @@ private:
 
 void registerFilterOperators(Registry& registry) {
     const auto info = [](std::string_view name, std::string_view inputs) {
-        return OperatorInfo{.name = name, .inputs = inputs, .outputs = "output", .types = kIndices, .since = 17, .takesFloat16 = true};
+        return OperatorInfo{
+            .name = name, .inputs = inputs, .outputs = "output", .types = kIndices, .since = 17, .takesFloat16 = true};
     };
     registry.add<CosineWindowLayer>(info("HannWindow", "size"), CosineTerms{0.5, 0.5, 0});
     registry.add<CosineWindowLayer>(info("HammingWindow", "size"), CosineTerms{25.0 / 46, 21.0 / 46, 0});
     registry.add<CosineWindowLayer>(info("BlackmanWindow", "size"), CosineTerms{0.42, 0.5, 0.08});
-    registry.add<MelWeightMatrixLayer>(info("MelWeightMatrix", "num_mel_bins dft_length sample_rate lower_edge_hertz upper_edge_hertz"));
+    registry.add<MelWeightMatrixLayer>(
+        info("MelWeightMatrix", "num_mel_bins dft_length sample_rate lower_edge_hertz upper_edge_hertz"));
 }
 
 }  // namespace gyre::engine

@@ -49,7 +49,8 @@ private:
 bool checkParts(const Inputs& in) {
     in.expectRankAtLeast(0, 2, "[..., 1] if real or [..., 2] if complex");
     const int64_t parts = in[0].shape[in[0].rank() - 1];
-    if (parts != 1 && parts != 2) failInput("{} is {}, expected [..., 1] if real or [..., 2] if complex", in.name(0), in[0].shape);
+    if (parts != 1 && parts != 2)
+        failInput("{} is {}, expected [..., 1] if real or [..., 2] if complex", in.name(0), in[0].shape);
     return parts == 2;
 }
 
@@ -69,19 +70,21 @@ protected:
         shapes.access[0] = Access::Dense;
         // One more buffer than there are threads stands for the tables, so that the memory limit covers them.
         const int64_t buffer = output.total() > 0 ? Fft::bufferSize(transformLength(in)) : 0;
-        shapes.internals = {static_cast<size_t>(checkedMultiply(buffer, (in.settings().threads + 1) * sizeof(Complex)))};
+        shapes.internals = {
+            static_cast<size_t>(checkedMultiply(buffer, (in.settings().threads + 1) * sizeof(Complex)))};
         return shapes;
     }
 
     void transformEach(const ForwardArgs& args, int64_t count, FunctionRef<void(int64_t, Complex*)> load,
                        FunctionRef<void(int64_t, const Complex*)> store) const {
-        args.pool.parallelFor(count, kNanosecondsPerPoint * static_cast<double>(length_), [&](int64_t first, int64_t last, int worker) {
-            Complex* buffer = static_cast<Complex*>(args.internals[0]) + worker * Fft::bufferSize(length_);
-            for (int64_t index = first; index < last; ++index) {
-                load(index, buffer);
-                store(index, fft_.forward(buffer));
-            }
-        });
+        args.pool.parallelFor(
+            count, kNanosecondsPerPoint * static_cast<double>(length_), [&](int64_t first, int64_t last, int worker) {
+                Complex* buffer = static_cast<Complex*>(args.internals[0]) + worker * Fft::bufferSize(length_);
+                for (int64_t index = first; index < last; ++index) {
+                    load(index, buffer);
+                    store(index, fft_.forward(buffer));
+                }
+            });
     }
 
     int64_t length() const { return length_; }
@@ -102,7 +105,8 @@ public:
 
     MemoryShapes getMemoryShapes(const Inputs& in) const override {
         if (const bool isComplex = checkParts(in); oneSided_ && isComplex != inverse_) {
-            failInput("input is {}, but a one-sided {} values", in[X].shape, inverse_ ? "inverse needs complex" : "transform needs real");
+            failInput("input is {}, but a one-sided {} values", in[X].shape,
+                      inverse_ ? "inverse needs complex" : "transform needs real");
         }
         const int64_t length = transformLength(in);
         if (length < 1) failInput("the length of the transform is {}, expected 1 or more", length);
@@ -175,16 +179,19 @@ public:
         // PyTorch exports a real signal without its last axis.
         if (in[X].rank() != 2) {
             in.expectRank(X, 3, "[batch, samples, 1 or 2]");
-            if (checkParts(in) && oneSided_) failInput("signal is {}, but a one-sided transform needs real values", in[X].shape);
+            if (checkParts(in) && oneSided_)
+                failInput("signal is {}, but a one-sided transform needs real values", in[X].shape);
         }
         const int64_t samples = in[X].shape[1];
         const int64_t step = in.integer(Step);
         if (step < 1) failInput("frame_step is {}, expected 1 or more", step);
         const int64_t length = transformLength(in);
-        if (length < 1 || length > samples) failInput("a frame has {} samples, expected 1 to the signal's {}", length, samples);
+        if (length < 1 || length > samples)
+            failInput("a frame has {} samples, expected 1 to the signal's {}", length, samples);
         in.expectSameType(Window, X);
         if (in.has(Window)) in.expect(Window, {length}, "[frame_length]");
-        MemoryShapes shapes = shapesFor(in, {in[X].shape[0], (samples - length) / step + 1, oneSided_ ? length / 2 + 1 : length, 2});
+        MemoryShapes shapes =
+            shapesFor(in, {in[X].shape[0], (samples - length) / step + 1, oneSided_ ? length / 2 + 1 : length, 2});
         if (in.has(Window)) shapes.access[Window] = Access::Dense;
         return shapes;
     }
@@ -229,9 +236,11 @@ private:
 }  // namespace
 
 void registerFourierOperators(Registry& registry) {
-    registry.add<DftLayer>({.name = "DFT", .inputs = "input dft_length?", .outputs = "output", .since = 17, .until = 19});
+    registry.add<DftLayer>(
+        {.name = "DFT", .inputs = "input dft_length?", .outputs = "output", .since = 17, .until = 19});
     registry.add<DftLayer>({.name = "DFT", .inputs = "input dft_length? axis?", .outputs = "output", .since = 20});
-    registry.add<StftLayer>({.name = "STFT", .inputs = "signal frame_step window? frame_length?", .outputs = "output", .since = 17});
+    registry.add<StftLayer>(
+        {.name = "STFT", .inputs = "signal frame_step window? frame_length?", .outputs = "output", .since = 17});
 }
 
 }  // namespace gyre::engine

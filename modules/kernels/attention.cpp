@@ -19,7 +19,8 @@ void addFloatBias(float* scores, const float* bias, int64_t count) {
     lanes::forEach(0, count, [&](auto at) HWY_ATTR { at.store(hn::Add(at.load(scores), at.load(bias)), scores); });
 }
 
-void rotateFloatPairs(const float* x, const float* cosines, const float* sines, int64_t count, bool interleaved, float* y) {
+void rotateFloatPairs(const float* x, const float* cosines, const float* sines, int64_t count, bool interleaved,
+                      float* y) {
     if (interleaved) {
         for (int64_t k = 0; k < count; ++k) {
             y[2 * k] = cosines[k] * x[2 * k] - sines[k] * x[2 * k + 1];
@@ -80,7 +81,9 @@ HWY_EXPORT(rotateFloatPairs);
 HWY_EXPORT(filterFloatRow);
 HWY_EXPORT(advanceFloatState);
 
-void addBias(float* scores, const float* bias, int64_t count) { HWY_DYNAMIC_DISPATCH(addFloatBias)(scores, bias, count); }
+void addBias(float* scores, const float* bias, int64_t count) {
+    HWY_DYNAMIC_DISPATCH(addFloatBias)(scores, bias, count);
+}
 
 void addBias(double* scores, const double* bias, int64_t count) {
     for (int64_t k = 0; k < count; ++k) scores[k] += bias[k];
