@@ -1,6 +1,7 @@
 #include "layers/convolution/conv_layer.hpp"
 
 #include "core/memory.hpp"
+#include "core/subnormals.hpp"
 #include "kernels/simd.hpp"
 
 namespace gyre::engine {
@@ -196,6 +197,7 @@ void ConvLayer::forward(const ForwardArgs& args) {
     }
     if (in[W].type == DataType::Float64) return forwardFloat64(args, input);
 
+    const FlushSubnormals flush;
     std::array<kernels::ConvolutionOperands, 3> operands;
     for (size_t index = 0; index < stages_.size(); ++index) {
         const Stage& stage = stages_[index];

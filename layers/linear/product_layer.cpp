@@ -1,6 +1,7 @@
 #include "layers/linear/product_layer.hpp"
 
 #include <cmath>
+#include "core/subnormals.hpp"
 
 namespace gyre::engine {
 namespace {
@@ -104,6 +105,7 @@ void ProductLayer::startFromC(const ForwardArgs& args) const {
 }
 
 void ProductLayer::forwardFloat32(const ForwardArgs& args) const {
+    const FlushSubnormals flush;
     const Plan& product = *plan_;
     const kernels::Result result{args.out[0].as<float>(), product.columns};
     kernels::Epilogue epilogue = epilogue_.bind(args.in, product.columns);

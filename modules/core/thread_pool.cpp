@@ -1,5 +1,7 @@
 #include "core/thread_pool.hpp"
 
+#include "core/subnormals.hpp"
+
 #include <algorithm>
 #include <atomic>
 #include <chrono>
@@ -81,6 +83,7 @@ public:
         if (busy_.exchange(true, std::memory_order_acquire)) return false;
         if (!started_) startWorkers();
         task_ = &task;
+        subnormals_ = SubnormalMode::current();
         finishedByWorkers_.store(0, std::memory_order_relaxed);
         const int64_t threads = std::ssize(shares_);
         for (int64_t worker = threads; worker-- > 0;) {
@@ -111,6 +114,7 @@ private:
         for (size_t offset = 0; offset < shares_.size(); ++offset) {
             Share& share = shares_[(worker + offset) % shares_.size()];
             for (; const auto task = share.claim(offset == 0); ++finished) {
+                if (finished == 0) subnormals_.apply();
                 try {
                     (*task_)(*task, worker);
                 } catch (...) {
@@ -171,6 +175,7 @@ private:
     std::atomic<bool> stopping_{false};
     std::atomic<int> sleepers_{0};
     alignas(kCacheLine) const Task* task_ = nullptr;
+    SubnormalMode subnormals_;
     std::atomic<int64_t> finishedByWorkers_{0};
     alignas(kCacheLine) std::atomic<bool> busy_{false};
     bool started_ = false;

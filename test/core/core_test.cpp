@@ -1,4 +1,5 @@
 #include "core/memory.hpp"
+#include "core/subnormals.hpp"
 #include "core/thread_pool.hpp"
 #include "core/weight.hpp"
 #include "support/catch.hpp"
@@ -8,6 +9,7 @@
 #include <atomic>
 #include <cmath>
 #include <stdexcept>
+#include <thread>
 
 namespace gyre::test {
 namespace {
@@ -94,4 +96,24 @@ TEST_CASE("A weight is packed once for each format, and isn't kept plain as well
 }
 
 }  // namespace
+#if defined(__x86_64__)
+TEST_CASE("A pool's tasks flush subnormal numbers exactly while their caller does", "[core][threads]") {
+    engine::ThreadPool pool(2);
+    const auto countFlushingTasks = [&] {
+        std::atomic<int> flushing{0};
+        pool.run(8, [&](int64_t, int) {
+            std::this_thread::sleep_for(std::chrono::milliseconds(2));  // so that the worker gets its share
+            volatile float tiny = 1e-40F;
+            flushing += tiny * 1e10F == 0 ? 1 : 0;
+        });
+        return flushing.load();
+    };
+    {
+        const engine::FlushSubnormals flush;
+        CHECK(countFlushingTasks() == 8);
+    }
+    CHECK(countFlushingTasks() == 0);
+}
+#endif
+
 }  // namespace gyre::test
