@@ -150,6 +150,7 @@ void RecurrentLayer::forward(const ForwardArgs& args) {
     operands_.finalH.data = out[at_.finalH].data;
     operands_.finalC.data = out[at_.finalC].data;
     recurrent::run(problem_, schedule_, weights_, operands_, internals[0], pool);
+    if (problem_.steps % 2 == 1) operands_.startsBackwards = !operands_.startsBackwards;
 }
 
 std::string RecurrentLayer::kernelName() const {

@@ -19,84 +19,95 @@ namespace {
 namespace hn = hwy::HWY_NAMESPACE;
 namespace math = kernels::HWY_NAMESPACE::math;
 
+/// The options that the loops over units test.
+struct Switches {
+    explicit Switches(const CellOptions& options)
+        : clips(options.clip != kNoClip), clipsCell(options.cellClip != kNoClip), inputForget(options.inputForget) {}
+
+    bool clips;
+    bool clipsCell;
+    bool inputForget;
+};
+
 /// A vector of one sample's units, and the cells' equations for it. With kUsual, the activations are the default ones
 /// and are inlined.
+///
+/// Where one activation feeds another, they are separate functions and get a loop each. A processor overlaps the
+/// iterations of a short loop, but would sit out the latency of the whole chain in a long one.
 template <typename T, bool kUsual>
 class Units {
 public:
     using D = hn::CappedTag<T, kBlockUnits>;
     using V = hn::Vec<D>;
 
-    HWY_INLINE Units(const CellStep<T>& step, const CellOptions& options, int64_t row, int64_t unit)
-        : step_(step), options_(options), row_(row), unit_(unit) {}
+    HWY_INLINE Units(const CellStep<T>& step, Switches switches, int64_t row, int64_t unit)
+        : step_(step), switches_(switches), row_(row), unit_(unit) {}
 
-    HWY_INLINE void lstm() const {
-        const auto sum = [&](int index) HWY_ATTR {
-            return hn::Add(sumOf(step_.fromInput, 4, index), sumOf(step_.fromH, 4, index));
+    HWY_INLINE void lstmCell() const {
+        const V c = load(step_.c);
+        const auto peeping = [&](int index) HWY_ATTR {
+            if (step_.pass == Pass::First) return hn::Add(lstmSum(index), sumOf(step_.fromC, 2, index));
+            return withPeephole(lstmSum(index), c, 3, index);
         };
-        V newC;
-        if (step_.pass == Pass::Second) {
-            newC = load(step_.newC);
-        } else {
-            const V c = load(step_.c);
-            const auto peeping = [&](int index) HWY_ATTR {
-                if (step_.pass == Pass::First) return hn::Add(sum(index), sumOf(step_.fromC, 2, index));
-                return withPeephole(sum(index), c, 3, index);
-            };
-            const V input = gate(peeping(0));
-            const V forget = options_.inputForget ? hn::Sub(constant(1), input)
-                                                  : gate(hn::Add(peeping(1), constant(options_.forgetBias)));
-            newC = limited(hn::MulAdd(input, candidate(sum(2)), hn::Mul(forget, c)), options_.cellClip);
-            store(newC, step_.newC);
-            if (step_.pass == Pass::First) return;
-        }
-        const V peeping = step_.pass == Pass::Second ? hn::Add(sum(3), sumOf(step_.fromNewC, 1, 0))
-                                                     : withPeephole(sum(3), newC, 3, 2);
+        const V input = gate(peeping(0));
+        const V forget = switches_.inputForget ? hn::Sub(constant(1), input)
+                                               : gate(hn::Add(peeping(1), constant(step_.options.forgetBias)));
+        const V newC = hn::MulAdd(input, candidate(lstmSum(2)), hn::Mul(forget, c));
+        store(switches_.clipsCell ? limited(newC, step_.options.cellClip) : newC, step_.newC);
+    }
+
+    HWY_INLINE void lstmOutput() const {
+        const V newC = load(step_.newC);
+        const V peeping = step_.pass == Pass::Second ? hn::Add(lstmSum(3), sumOf(step_.fromNewC, 1, 0))
+                                                     : withPeephole(lstmSum(3), newC, 3, 2);
         store(hn::Mul(gate(peeping), output(newC)), step_.newH);
     }
 
-    HWY_INLINE void gru() const {
-        const int gatesFromH = step_.pass == Pass::Only ? 3 : 2;
-        const auto sum = [&](int index) HWY_ATTR {
-            return hn::Add(sumOf(step_.fromInput, 3, index), sumOf(step_.fromH, gatesFromH, index));
-        };
-        const V h = load(step_.h);
-        V proposal = sumOf(step_.fromInput, 3, 2);
-        if (step_.pass == Pass::Second) {
-            proposal = hn::Add(proposal, sumOf(step_.fromNewC, 1, 0));
-        } else {
-            const V reset = gate(sum(1));
-            if (step_.pass == Pass::First) return store(hn::Mul(reset, h), step_.newC);
-            proposal = hn::MulAdd(reset, sumOf(step_.fromH, 3, 2), proposal);
-        }
-        store(blend(gate(sum(0)), h, candidate(proposal)), step_.newH);
+    /// Leaves the reset gate's product in newC.
+    HWY_INLINE void gruReset() const {
+        store(hn::Mul(gate(gruSum(1)), step_.pass == Pass::Only ? sumOf(step_.fromH, 3, 2) : load(step_.h)),
+              step_.newC);
+    }
+
+    HWY_INLINE void gruUpdate() const {
+        const V carried = step_.pass == Pass::Only ? load(step_.newC) : sumOf(step_.fromNewC, 1, 0);
+        const V proposal = candidate(hn::Add(sumOf(step_.fromInput, 3, 2), carried));
+        store(blend(gate(gruSum(0)), load(step_.h), proposal), step_.newH);
     }
 
     HWY_INLINE void rnn() const {
         store(candidate(hn::Add(sumOf(step_.fromInput, 1, 0), sumOf(step_.fromH, 1, 0))), step_.newH);
     }
 
-    HWY_INLINE void sru() const {
-        const auto part = [&](int index) HWY_ATTR { return sumOf(step_.fromInput, step_.inputGates, index); };
-        const V c = load(step_.c);
-        const V forget = gate(withPeephole(hn::Add(part(1), gateOf(step_.bias, 2, 0)), c, 2, 0));
-        const V reset = gate(withPeephole(hn::Add(part(2), gateOf(step_.bias, 2, 1)), c, 2, 1));
-        const V newC = blend(forget, c, part(0));
-        store(newC, step_.newC);
+    HWY_INLINE void sruCell() const {
+        store(blend(sruGate(0), load(step_.c), sumOf(step_.fromInput, step_.inputGates, 0)), step_.newC);
+    }
 
+    HWY_INLINE void sruOutput() const {
         V highway = hn::Zero(D());
         if (step_.inputGates == 4) {
-            highway = part(3);
-        } else if (options_.highwayScale != 0) {
+            highway = sumOf(step_.fromInput, 4, 3);
+        } else if (step_.options.highwayScale != 0) {
             const T* x = step_.inputs[row_].input + step_.highwayOffset;
-            highway = hn::Mul(hn::LoadU(D(), x + unit_), constant(options_.highwayScale));
+            highway = hn::Mul(hn::LoadU(D(), x + unit_), constant(step_.options.highwayScale));
         }
-        V shown = output(newC);
+        V shown = output(load(step_.newC));
         if (step_.masks != nullptr) shown = hn::Mul(shown, hn::LoadU(D(), step_.masks[row_] + unit_));
-        store(blend(reset, shown, highway), step_.newH);
+        store(blend(sruGate(1), shown, highway), step_.newH);
     }
 
 private:
+    HWY_INLINE V lstmSum(int index) const {
+        return hn::Add(sumOf(step_.fromInput, 4, index), sumOf(step_.fromH, 4, index));
+    }
+    HWY_INLINE V gruSum(int index) const {
+        return hn::Add(sumOf(step_.fromInput, 3, index), sumOf(step_.fromH, step_.pass == Pass::Only ? 3 : 2, index));
+    }
+    HWY_INLINE V sruGate(int index) const {
+        const V sum = hn::Add(sumOf(step_.fromInput, step_.inputGates, 1 + index), gateOf(step_.bias, 2, index));
+        return gate(withPeephole(sum, load(step_.c), 2, index));
+    }
+
     static HWY_INLINE V constant(T value) { return hn::Set(D(), value); }
 
     /// share * first + (1 - share) * second
@@ -104,7 +115,7 @@ private:
         return hn::MulAdd(hn::Sub(constant(1), share), second, hn::Mul(share, first));
     }
 
-    static HWY_INLINE V limited(V x, float limit) { return limit == kNoClip ? x : math::clamp(D(), x, -limit, limit); }
+    static HWY_INLINE V limited(V x, float limit) { return math::clamp(D(), x, -limit, limit); }
 
     static HWY_INLINE V apply(const engine::Activation& activation, V x) {
         if constexpr (std::is_same_v<T, float>) {
@@ -118,12 +129,12 @@ private:
     }
 
     HWY_INLINE V gate(V sum) const {
-        const V x = limited(sum, options_.clip);
+        const V x = HWY_UNLIKELY(switches_.clips) ? limited(sum, step_.options.clip) : sum;
         if constexpr (kUsual) return math::sigmoid(D(), x);
         return apply(step_.activations.gate, x);
     }
     HWY_INLINE V candidate(V sum) const {
-        const V x = limited(sum, options_.clip);
+        const V x = HWY_UNLIKELY(switches_.clips) ? limited(sum, step_.options.clip) : sum;
         if constexpr (kUsual) return math::tanh(D(), x);
         return apply(step_.activations.candidate, x);
     }
@@ -150,34 +161,40 @@ private:
     }
 
     const CellStep<T>& step_;
-    const CellOptions& options_;
+    Switches switches_;
     int64_t row_;
     int64_t unit_;
 };
 
-template <typename T, bool kUsual, CellKind kind>
-void stepCell(const CellStep<T>& given) {
-    // The compiler must assume that a vector store changes whatever it can't see the whole life of.
-    const CellStep<T> step = given;
-    const CellOptions options = given.options;
+template <typename T, bool kUsual, auto part>
+HWY_INLINE void forAllUnits(const CellStep<T>& step) {
     constexpr auto kLanes = static_cast<int64_t>(hn::MaxLanes(typename Units<T, kUsual>::D()));
+    const Switches switches(step.options);
     for (int64_t row = 0; row < step.rows; ++row) {
         for (int64_t unit = step.units.first; unit < step.units.last; unit += kLanes) {
-            const Units<T, kUsual> units(step, options, row, unit);
-            if constexpr (kind == CellKind::Lstm) units.lstm();
-            if constexpr (kind == CellKind::Gru) units.gru();
-            if constexpr (kind == CellKind::Rnn) units.rnn();
-            if constexpr (kind == CellKind::Sru) units.sru();
+            (Units<T, kUsual>(step, switches, row, unit).*part)();
         }
+    }
+}
+
+template <typename T, bool kUsual, auto firstPart, auto secondPart>
+HWY_FLATTEN void stepCell(const CellStep<T>& step) {
+    if (step.pass != Pass::Second) forAllUnits<T, kUsual, firstPart>(step);
+    if constexpr (!std::is_null_pointer_v<decltype(secondPart)>) {
+        if (step.pass != Pass::First) forAllUnits<T, kUsual, secondPart>(step);
     }
 }
 
 template <typename T, bool kUsual>
 CellFunction<T> cellOfKind(CellKind kind) {
-    using enum CellKind;
-    constexpr std::array kCells{&stepCell<T, kUsual, Lstm>, &stepCell<T, kUsual, Gru>, &stepCell<T, kUsual, Rnn>,
-                                &stepCell<T, kUsual, Sru>};
-    return kCells[static_cast<size_t>(kind)];
+    using Cell = Units<T, kUsual>;
+    switch (kind) {
+        case CellKind::Lstm: return &stepCell<T, kUsual, &Cell::lstmCell, &Cell::lstmOutput>;
+        case CellKind::Gru: return &stepCell<T, kUsual, &Cell::gruReset, &Cell::gruUpdate>;
+        case CellKind::Rnn: return &stepCell<T, kUsual, &Cell::rnn, nullptr>;
+        case CellKind::Sru: break;
+    }
+    return &stepCell<T, kUsual, &Cell::sruCell, &Cell::sruOutput>;
 }
 
 }  // namespace

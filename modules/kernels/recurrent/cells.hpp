@@ -40,7 +40,8 @@ struct CellOptions {
 };
 
 /// Most cells finish a step in one pass. One that multiplies something that it has computed in the same step needs two:
-/// the first leaves that vector in newC (the LSTM's c for a matrix of peepholes, or the GRU's reset * h).
+/// the first leaves that vector in newC (the LSTM's c for a matrix of peepholes, or the GRU's reset * h). A GRU has no
+/// c, and uses newC as scratch memory either way.
 enum class Pass { Only, First, Second };
 
 /// One step of some units, for `rows` samples. Whole vectors are read and written.

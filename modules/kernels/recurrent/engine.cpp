@@ -4,7 +4,7 @@
 // many steps by W at once, and then takes those steps: a product with R, and the cell. Odd steps walk R backwards, so
 // that they begin with what is still in the cache.
 //
-// Looking ahead. Where R is far larger than the cache, a step takes as long as reading it, and this halves the reading.
+// Looking ahead. With few samples a step takes as long as reading R, and this halves the reading.
 // The units are cut into stages, which even steps take upwards and odd steps downwards. By the time a stage runs, the
 // stages before it have their new h already. So one read of the weights from their units serves two products: with the
 // old h for this step, and with the new h for the next. The next step, going the other way, then lacks only the weights
@@ -69,7 +69,7 @@ struct Workspace {
         inputRows = memory.take<Row>(schedule.inputRows);
         for (int parity = 0; parity < 2; ++parity) {
             h[parity] = memory.take<T>(rows * stateStride);
-            c[parity] = memory.take<T>(problem.hasCellState() || problem.takesTwoPasses() ? rows * stateStride : 0);
+            c[parity] = memory.take<T>(problem.cell.kind != CellKind::Rnn ? rows * stateStride : 0);
             hRows[parity] = memory.take<Row>(rowsOfH);
             cRows[parity] = memory.take<Row>(rowsOfC);
             newCRows[parity] = memory.take<Row>(rowsOfNewC);
@@ -189,6 +189,7 @@ private:
     const T* vectorOf(const std::array<Strips, 2>& packed) const {
         return static_cast<const T*>(packed[direction_].data);
     }
+    bool walksBackwards(const Step& step) const { return (step.parity() == 1) != operands_.startsBackwards; }
     bool addsToOutputs() const { return problem_.sumsDirections && direction_ == 1; }
 
     /// Equal calls give each thread the same blocks, so its weights stay in its cache.
@@ -312,7 +313,7 @@ private:
     void multiplyWholeH(const Step& step, Range blocks) const {
         const Range depth{0, step.index == 0 && startsFromZero_ ? 0 : problem_.units};
         multiplyRows(weights_.recurrent.early, work_.hRows[step.parity()], step.rows, blocks, depth,
-                     step.parity() == 1);
+                     walksBackwards(step));
     }
 
     void take(const Step& step) const {
@@ -327,7 +328,7 @@ private:
         if (!problem_.takesTwoPasses()) return;
         inSlices(blocks_, schedule_.stepSlices, [this, step, depth](Range blocks) {
             const PackedGates& weights = problem_.hasPeepholeMatrices ? weights_.peepholes : weights_.recurrent;
-            multiplyRows(weights.late, work_.newCRows[step.parity()], step.rows, blocks, depth, step.parity() == 1);
+            multiplyRows(weights.late, work_.newCRows[step.parity()], step.rows, blocks, depth, walksBackwards(step));
             finish(step, Pass::Second, blocks);
         });
     }
@@ -346,8 +347,8 @@ private:
                     multiplyWholeH(step, blocks);
                     multiplyRows(weights, work_.hRows[1], step.rows, blocks, earlier);
                 } else {
-                    multiplyRows(weights, work_.pairedRows[step.parity()], 2 * step.rows, blocks, earlier);
                     multiplyRows(weights, work_.begunRows[step.parity()], step.rows, blocks, own);
+                    multiplyRows(weights, work_.pairedRows[step.parity()], 2 * step.rows, blocks, earlier);
                 }
                 finish(step, Pass::Only, blocks);
             });

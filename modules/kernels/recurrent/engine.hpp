@@ -47,6 +47,10 @@ struct Operands {
     Array everyC;
     Array finalH;
     Array finalC;
+
+    /// The way in which the first step walks R, which doesn't change the results. If each call goes on alternating
+    /// where the last left off, then even single steps begin with weights that are still in the cache.
+    bool startsBackwards = false;
 };
 
 /// It depends on the steps only while they are fewer than Schedule::inputRows.

@@ -11,6 +11,8 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "kernels/tile-inl.hpp"
+
 HWY_BEFORE_NAMESPACE();
 namespace gyre::kernels::recurrent::HWY_NAMESPACE {
 namespace {
@@ -54,7 +56,7 @@ struct Tile {
     Range depth;
     /// The sums already hold the earlier part of the depth.
     bool resumes;
-    /// A strip that a later tile will need.
+    /// A strip that a later tile will need, or null.
     const Stored* upcoming;
 };
 
@@ -66,8 +68,6 @@ HWY_INLINE hn::Vec<D> loadWeights(D d, const Stored* weights) {
         return hn::Load(d, weights);
     }
 }
-
-#define GYRE_UNROLLED _Pragma("GCC unroll 16")
 
 template <typename T, typename Stored, int kRows, int kStrips>
 void multiplyTile(const ProductRow<T>* rows, const Tile<Stored>& tile) {
@@ -88,9 +88,15 @@ void multiplyTile(const ProductRow<T>* rows, const Tile<Stored>& tile) {
         }
     }
 
+    // With nothing to fetch it asks again and again for a line that it has, which unlike a branch costs next to
+    // nothing.
+    const auto* upcoming =
+        static_cast<const char*>(tile.upcoming != nullptr ? tile.upcoming : static_cast<const void*>(rows));
+    const size_t upcomingStep = tile.upcoming != nullptr ? kBlockUnits * sizeof(Stored) : 0;
     const Stored* weights = tile.weights;
-    const Stored* upcoming = tile.upcoming;
-    for (int64_t k = tile.depth.first, last = tile.depth.last; k < last; ++k) {
+    const int64_t last = tile.depth.last;
+#pragma GCC unroll 2
+    for (int64_t k = tile.depth.first; k < last; ++k) {
         const auto at = [&](int v) { return weights + v * kLanes / kBlockUnits * stride + v * kLanes % kBlockUnits; };
         if constexpr (kRows > 2) __builtin_prefetch(upcoming, 0, 2);
         // The shorter side of the tile stays in registers while the longer one passes.
@@ -114,7 +120,7 @@ void multiplyTile(const ProductRow<T>* rows, const Tile<Stored>& tile) {
             }
         }
         weights += kBlockUnits;
-        upcoming += kBlockUnits;
+        upcoming += upcomingStep;
     }
 
     GYRE_UNROLLED for (int row = 0; row < kRows; ++row) {
@@ -122,8 +128,6 @@ void multiplyTile(const ProductRow<T>* rows, const Tile<Stored>& tile) {
         GYRE_UNROLLED for (int v = 0; v < kVectors; ++v) hn::Store(sums[row][v], d, target + v * kLanes);
     }
 }
-
-#undef GYRE_UNROLLED
 
 /// Indexed by (rows - 1) * kMaxStrips + strips - 1.
 template <typename T, typename Stored, int... shapes>
@@ -138,60 +142,89 @@ constexpr auto listWidths(std::integer_sequence<int, rows...>) {
     return std::array{stripsBeside<T>(rows + 1)...};
 }
 
+/// Cuts a product into tiles.
 template <typename T, typename Stored>
-void multiplyStored(const Product<T>& product) {
-    static constexpr auto kTiles = listTiles<T, Stored>(std::make_integer_sequence<int, kMaxRows<T> * kMaxStrips<T>>());
+class Tiling {
+public:
+    explicit Tiling(const Product<T>& product)
+        : product_(product),
+          strips_{product.blocks.first * product.weights.gates, product.blocks.last * product.weights.gates} {}
+
+    HWY_INLINE void run() const {
+        const auto rows = static_cast<int>(product_.rows.size());
+        if (rows > kMaxRows<T>) return runManyRows(rows);
+        const int64_t width = kWidths[rows - 1];
+        for (int64_t done = 0; done < strips_.size(); done += width) {
+            const Range own = stripsAfter(done, width);
+            kernelFor(rows, own)(product_.rows.data(), tileOf(own, product_.depth));
+        }
+    }
+
+private:
+    static constexpr auto kKernels =
+        listTiles<T, Stored>(std::make_integer_sequence<int, kMaxRows<T> * kMaxStrips<T>>());
     static constexpr auto kWidths = listWidths<T>(std::make_integer_sequence<int, kMaxRows<T>>());
 
-    // The rows are shared evenly: the first `tallTiles` tiles have one more than the others.
-    const auto rows = static_cast<int>(product.rows.size());
-    const int rowTiles = rows <= kMaxRows<T> ? 1 : (rows + kBestRows<T> - 1) / kBestRows<T>;
-    const int height = rowTiles == 1 ? rows : (rows + rowTiles - 1) / rowTiles;
-    const int tallTiles = rows - (height - 1) * rowTiles;
-    const int64_t width = kWidths[height - 1];
+    static auto kernelFor(int rows, Range strips) { return kKernels[(rows - 1) * kMaxStrips<T> + strips.size() - 1]; }
 
-    const int64_t stride = product.weights.stride;
-    const Range strips{product.blocks.first * product.weights.gates, product.blocks.last * product.weights.gates};
-    const auto weightsAt = [&](int64_t strip, int64_t k) {
-        return static_cast<const Stored*>(product.weights.data) + strip * stride + k * kBlockUnits;
-    };
-    const auto stripsAfter = [&](int64_t done) {
-        const int64_t count = std::min(width, strips.size() - done);
-        const int64_t first = product.backwards ? strips.last - done - count : strips.first + done;
-        return Range{first, first + count};
-    };
+    /// The weights of a tile stay in the cache while all the rows pass. Each tile of rows also fetches one of the
+    /// strips that come next, so that memory works while they multiply.
+    HWY_NOINLINE void runManyRows(int rows) const {
+        // The rows are shared evenly: the first `tallTiles` tiles have one more than the others.
+        const int rowTiles = (rows + kBestRows<T> - 1) / kBestRows<T>;
+        const int height = (rows + rowTiles - 1) / rowTiles;
+        const int tallTiles = rows - (height - 1) * rowTiles;
+        const int64_t width = kWidths[height - 1];
+        const Range depth = product_.depth;
 
-    for (int64_t done = 0; done < strips.size(); done += width) {
-        const Range own = stripsAfter(done);
-        int64_t k = product.depth.first;
-        do {
-            const int64_t end = rowTiles == 1 ? product.depth.last : std::min(k + kDepthAtOnce, product.depth.last);
-            Tile<Stored> tile{weightsAt(own.first, k),  stride, own.first * kBlockUnits, {k, end},
-                              k != product.depth.first, nullptr};
-            // Each tile of rows fetches one of the strips that come next, so that memory works while they multiply.
-            const bool isLastPart = end == product.depth.last;
-            const Range next = isLastPart ? stripsAfter(done + width) : own;
-            const ProductRow<T>* tileRows = product.rows.data();
-            for (int index = 0; index < rowTiles; ++index) {
-                const int count = index < tallTiles ? height : height - 1;
-                tile.upcoming = rowTiles > 1 && index < next.size()
-                                    ? weightsAt(next.first + index, isLastPart ? product.depth.first : end)
-                                    : tile.weights;
-                kTiles[(count - 1) * kMaxStrips<T> + own.size() - 1](tileRows, tile);
-                tileRows += count;
-            }
-            k = end;
-        } while (k < product.depth.last);
+        for (int64_t done = 0; done < strips_.size(); done += width) {
+            const Range own = stripsAfter(done, width);
+            Range part{depth.first, depth.first};
+            do {
+                part = {part.last, std::min(part.last + kDepthAtOnce, depth.last)};
+                const bool isLastPart = part.last == depth.last;
+                const Range next = isLastPart ? stripsAfter(done + width, width) : own;
+                Tile<Stored> tile = tileOf(own, part);
+                const ProductRow<T>* tileRows = product_.rows.data();
+                for (int index = 0; index < rowTiles; ++index) {
+                    const int count = index < tallTiles ? height : height - 1;
+                    tile.upcoming = index < next.size()
+                                        ? weightsAt(next.first + index, isLastPart ? depth.first : part.last)
+                                        : nullptr;
+                    kernelFor(count, own)(tileRows, tile);
+                    tileRows += count;
+                }
+            } while (part.last < depth.last);
+        }
     }
-}
+
+    Range stripsAfter(int64_t done, int64_t width) const {
+        const int64_t count = std::min(width, strips_.size() - done);
+        const int64_t first = product_.backwards ? strips_.last - done - count : strips_.first + done;
+        return {first, first + count};
+    }
+
+    const Stored* weightsAt(int64_t strip, int64_t k) const {
+        return static_cast<const Stored*>(product_.weights.data) + strip * product_.weights.stride + k * kBlockUnits;
+    }
+
+    Tile<Stored> tileOf(Range strips, Range depth) const {
+        return {weightsAt(strips.first, depth.first), product_.weights.stride,
+                strips.first * kBlockUnits,           depth,
+                depth.first != product_.depth.first,  nullptr};
+    }
+
+    const Product<T>& product_;
+    Range strips_;
+};
 
 }  // namespace
 
 void multiplyFloats(const Product<float>& product) {
-    product.weights.isHalf ? multiplyStored<float, hwy::float16_t>(product) : multiplyStored<float, float>(product);
+    product.weights.isHalf ? Tiling<float, hwy::float16_t>(product).run() : Tiling<float, float>(product).run();
 }
 
-void multiplyDoubles(const Product<double>& product) { multiplyStored<double, double>(product); }
+void multiplyDoubles(const Product<double>& product) { Tiling<double, double>(product).run(); }
 
 }  // namespace gyre::kernels::recurrent::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 
 namespace gyre::kernels::recurrent {
 namespace {
@@ -11,12 +12,25 @@ using engine::ceilDiv;
 
 // A rough model of one core, measured on Skylake-SP. It only has to rank schedules.
 constexpr double kMultipliesPerNanosecond = 45;
-constexpr double kCachedBytesPerNanosecond = 70;
+/// From the level 2 cache, in whichever precision: there, widening float16 takes the time that its size saves.
+constexpr double kCachedWeightsPerNanosecond = 17;
 constexpr double kUncachedBytesPerNanosecond = 14;
 constexpr double kNanosecondsPerActivation = 0.5;
 /// One ThreadPool::run, with fetching the other threads' share of h.
 constexpr double kBarrierNanoseconds = 1200;
 
+/// What a stage of looking ahead costs, alone and among threads, in waiting and in weights no longer found in the
+/// cache.
+constexpr double kStageNanoseconds = 250;
+constexpr double kSharedStageNanoseconds = 3000;
+/// The share of the shorter of reading and multiplying that fails to hide behind the longer.
+constexpr double kUnhiddenShare = 0.25;
+/// Scans that are apart anyway, such as two directions, run this much better side by side than the model thinks: each
+/// can look ahead, and neither waits for the other's slow moments.
+constexpr double kWholeScanAdvantage = 1.35;
+
+/// The part of the level 2 cache that weights can count on, beside the sums and with pages that lie anywhere.
+constexpr double kUsableCache = 0.75;
 constexpr int64_t kLevel1Bytes = 32 << 10;
 
 /// More samples than this gain nothing from sharing a read of the weights, and push their sums out of the cache.
@@ -42,12 +56,19 @@ public:
           recurrentWeights(problem.hasRecurrentProduct() ? columns * static_cast<double>(problem.units) : 0) {}
 
     /// Each slice stays in its thread's cache as far as it fits.
+    double reading(double weights, int64_t slices) const {
+        const double own = weights / static_cast<double>(slices);
+        const double cached = std::min(own, level2Bytes() * kUsableCache / weightBytes);
+        return cached / kCachedWeightsPerNanosecond + (own - cached) * weightBytes / kUncachedBytesPerNanosecond;
+    }
+
+    static double multiplying(double weights, int64_t rows, int64_t slices) {
+        return weights * static_cast<double>(rows) / static_cast<double>(slices) / kMultipliesPerNanosecond;
+    }
+
     double product(double weights, int64_t rows, int64_t slices) const {
-        const double bytes = weights * weightBytes / static_cast<double>(slices);
-        const double cached = std::min(bytes, level2Bytes() * 0.75);
-        const double reading = cached / kCachedBytesPerNanosecond + (bytes - cached) / kUncachedBytesPerNanosecond;
-        const double multiplies = weights * static_cast<double>(rows) / static_cast<double>(slices);
-        return std::max(reading, multiplies / kMultipliesPerNanosecond);
+        const auto [shorter, longer] = std::minmax({reading(weights, slices), multiplying(weights, rows, slices)});
+        return longer + kUnhiddenShare * shorter;
     }
 
     double step(int64_t rows, int64_t slices) const {
@@ -80,25 +101,33 @@ std::pair<int64_t, double> bestSlices(int64_t limit, double barriers, const Esti
 int64_t chooseInputRows(const Problem& problem, const Costs& costs, int64_t groupSize) {
     constexpr int64_t kFewestRows = 48;
     constexpr int64_t kMostRows = 192;
-    const double spareBytes = level2Bytes() * 0.75 - (costs.inputWeights + costs.recurrentWeights) * costs.weightBytes;
+    const double spareBytes =
+        level2Bytes() * kUsableCache - (costs.inputWeights + costs.recurrentWeights) * costs.weightBytes;
     const bool allFits = spareBytes > kFewestRows * costs.columns * costs.elementBytes;
-    const double inputsThatFit = level2Bytes() * 0.4 / (static_cast<double>(problem.inputSize) * costs.elementBytes);
+    // The rows of X pass again for each tile of W, so they may take half of the cache.
+    const double inputsThatFit =
+        level2Bytes() * kUsableCache / 2 / (static_cast<double>(problem.inputSize) * costs.elementBytes);
     const int64_t rows =
         allFits ? kFewestRows : std::clamp(static_cast<int64_t>(inputsThatFit), kFewestRows, kMostRows);
     return groupSize * std::max<int64_t>(1, std::min(problem.steps, rows / groupSize));
 }
 
-/// Looking ahead halves the bytes that a step reads, but leaves nothing useful in the cache for the next.
+/// Looking ahead pays where a step waits for its weights. In S stages it reads (1 + 1 / S) / 2 of them.
 int64_t chooseStageBlocks(const Problem& problem, const Costs& costs, int64_t groupSize, int64_t slices) {
-    constexpr int64_t kStages = 16;
-    constexpr int64_t kMostSamples = 16;
-    const double bytes = costs.recurrentWeights * costs.weightBytes / static_cast<double>(slices);
-    if (problem.takesTwoPasses() || problem.steps < 3 || groupSize > kMostSamples || bytes < 1.75 * level2Bytes()) {
+    constexpr int64_t kMostSamples = 6;
+    constexpr double kClearMargin = 1.5;
+    const double reading = costs.reading(costs.recurrentWeights, slices);
+    const double bestStages = std::sqrt(reading / 2 / (slices == 1 ? kStageNanoseconds : kSharedStageNanoseconds));
+    if (problem.takesTwoPasses() || problem.steps < 3 || groupSize > kMostSamples || bestStages < 2.25 ||
+        reading < kClearMargin * Costs::multiplying(costs.recurrentWeights, groupSize, slices)) {
         return 0;
     }
-    // Each slice of a stage should fill the widest tile.
-    const int64_t smallest = slices * (problem.gates == 4 ? 1 : 4);
-    return engine::roundUp(ceilDiv(blocksOf(problem.units), kStages), smallest);
+    // Each slice of a stage should be whole tiles, which are four strips wide.
+    const int64_t multiple = slices * (problem.gates == 4 ? 1 : 4);
+    const int64_t blocks = blocksOf(problem.units);
+    const int64_t size =
+        multiple * std::max(1L, std::lround(static_cast<double>(blocks) / bestStages / static_cast<double>(multiple)));
+    return size < blocks ? size : 0;
 }
 
 }  // namespace
@@ -135,7 +164,10 @@ Schedule chooseSchedule(const Problem& problem, int threads, bool halfWeights) {
     const auto [parallel, parallelScan] = scanOf(groups, true);
     const int64_t scansInTurn = ceilDiv(groups * apart, threads) * (problem.directions / apart);
     const double parallelTime = static_cast<double>(scansInTurn) * parallelScan + 3 * kBarrierNanoseconds;
-    return parallelTime < static_cast<double>(fewestGroups * problem.directions) * slicedScan ? parallel : sliced;
+    const double slicedTime = static_cast<double>(fewestGroups * problem.directions) * slicedScan;
+    return parallelTime < slicedTime * (groups == fewestGroups && apart * groups > 1 ? kWholeScanAdvantage : 1)
+               ? parallel
+               : sliced;
 }
 
 bool gainsFromHalfPrecision(const GateLayout& layout) {
