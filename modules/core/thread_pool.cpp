@@ -1,5 +1,6 @@
 #include "core/thread_pool.hpp"
 
+#include "core/core_watch.hpp"
 #include "core/subnormals.hpp"
 
 #include <algorithm>
@@ -39,10 +40,21 @@ void relax() {
 #endif
 }
 
+/// What every task of one call shares.
+struct Job {
+    ThreadPool::Task task;
+    SubnormalMode subnormals;
+};
+
 /// The tasks dealt to one worker that nobody has begun. Both ends are one word, so a claim is one exchange.
 class alignas(kCacheLine) Share {
 public:
-    void deal(int64_t first, int64_t last) { ends_ = static_cast<uint64_t>(last << 32 | first); }
+    void deal(const Job& job, int64_t first, int64_t last) {
+        job_ = job;
+        ends_ = static_cast<uint64_t>(last << 32 | first);
+    }
+    /// Only after a claim. Each share has a copy, which reaches the worker in the same cache line as the tasks.
+    const Job& job() const { return *job_; }
     bool empty() const { return isEmpty(ends_); }
 
     /// The owner works from the front and the others from the back.
@@ -61,6 +73,7 @@ private:
     static bool isEmpty(uint64_t ends) { return firstOf(ends) >= lastOf(ends); }
 
     std::atomic<uint64_t> ends_{0};
+    std::optional<Job> job_;
 };
 
 }  // namespace
@@ -82,15 +95,18 @@ public:
     bool tryRun(int64_t count, const Task& task) {
         if (busy_.exchange(true, std::memory_order_acquire)) return false;
         if (!started_) startWorkers();
-        task_ = &task;
-        subnormals_ = SubnormalMode::current();
-        finishedByWorkers_.store(0, std::memory_order_relaxed);
+        if (const int core = currentCore(); core != callersCore_.load(std::memory_order_relaxed)) callersCore_ = core;
+        const Job job{task, SubnormalMode::current()};
         const int64_t threads = std::ssize(shares_);
-        for (int64_t worker = threads; worker-- > 0;) {
-            shares_[worker].deal(ceilDiv(count * worker, threads), ceilDiv(count * (worker + 1), threads));
+        for (int64_t worker = threads, last = count; worker-- > 0;) {
+            const int64_t first = count == threads ? worker : ceilDiv(count * worker, threads);
+            shares_[worker].deal(job, first, last);
+            last = first;
         }
         if (sleepers_ > 0) wakeSleepers();
-        awaitWorkers(count - work(0));
+        const int64_t own = workOn(0, 0);
+        leftToWorkers_ += count - own - helpOthers(0);
+        awaitWorkers();
         const std::exception_ptr failure = std::exchange(failure_, nullptr);
         busy_.store(false, std::memory_order_release);
         if (failure) std::rethrow_exception(failure);
@@ -108,36 +124,53 @@ private:
         }
     }
 
-    /// Returns how many tasks it ran.
-    int64_t work(int worker) {
+    /// These two return how many tasks they ran.
+    int64_t workOn(size_t owner, int worker) {
+        Share& share = shares_[owner];
         int64_t finished = 0;
-        for (size_t offset = 0; offset < shares_.size(); ++offset) {
-            Share& share = shares_[(worker + offset) % shares_.size()];
-            for (; const auto task = share.claim(offset == 0); ++finished) {
-                if (finished == 0) subnormals_.apply();
-                try {
-                    (*task_)(*task, worker);
-                } catch (...) {
-                    const std::scoped_lock lock(mutex_);
-                    failure_ = std::current_exception();
-                }
+        for (; const auto task = share.claim(owner == static_cast<size_t>(worker)); ++finished) {
+            if (finished == 0) share.job().subnormals.apply();
+            try {
+                share.job().task(*task, worker);
+            } catch (...) {
+                const std::scoped_lock lock(mutex_);
+                failure_ = std::current_exception();
             }
         }
         return finished;
     }
 
-    void awaitWorkers(int64_t tasks) const {
+    int64_t helpOthers(int worker) {
+        const auto own = static_cast<size_t>(worker);
+        int64_t finished = 0;
+        for (size_t other = own + 1; other < shares_.size(); ++other) finished += workOn(other, worker);
+        for (size_t other = 0; other < own; ++other) finished += workOn(other, worker);
+        return finished;
+    }
+
+    void awaitWorkers() const {
         constexpr int kSpinsBeforeYielding = 1024;  // a worker may be waiting for this very core
-        for (int64_t spins = 0; finishedByWorkers_.load(std::memory_order_acquire) != tasks; ++spins) {
+        for (int64_t spins = 0; finishedByWorkers_.load(std::memory_order_acquire) != leftToWorkers_; ++spins) {
             spins < kSpinsBeforeYielding ? relax() : std::this_thread::yield();
         }
     }
 
     void serve(int worker) {
+        const auto report = [&](int64_t finished) {
+            if (finished > 0) finishedByWorkers_.fetch_add(finished, std::memory_order_release);
+        };
+        CoreWatch watch;
         while (!stopping_) {
-            if (!spinForWork(shares_[worker])) sleep(shares_[worker]);
-            if (const int64_t finished = work(worker))
-                finishedByWorkers_.fetch_add(finished, std::memory_order_release);
+            if (const auto pause = watch.restNeeded(callersCore_.load(std::memory_order_relaxed))) {
+                rest(*pause);
+                watch.restart();
+            } else if (spinForWork(shares_[worker])) {
+                report(workOn(static_cast<size_t>(worker), worker));
+                report(helpOthers(worker));
+            } else {
+                sleep(shares_[worker]);
+                watch.restart();
+            }
         }
     }
 
@@ -153,6 +186,12 @@ private:
             if (Clock::now() > *deadline) break;
         }
         return false;
+    }
+
+    /// Unlike a sleeper, a worker at rest isn't woken for work: the others take its shares.
+    void rest(Clock::duration pause) {
+        std::unique_lock lock(mutex_);
+        wake_.wait_for(lock, pause, [&] { return stopping_.load(); });
     }
 
     void sleep(const Share& share) {
@@ -174,10 +213,11 @@ private:
     std::vector<Share> shares_;
     std::atomic<bool> stopping_{false};
     std::atomic<int> sleepers_{0};
-    alignas(kCacheLine) const Task* task_ = nullptr;
-    SubnormalMode subnormals_;
-    std::atomic<int64_t> finishedByWorkers_{0};
-    alignas(kCacheLine) std::atomic<bool> busy_{false};
+    std::atomic<int> callersCore_{kUnknownCore};
+    /// Both count from the pool's beginning, so that a call needn't take the workers' cache line to reset one.
+    alignas(kCacheLine) std::atomic<int64_t> finishedByWorkers_{0};
+    alignas(kCacheLine) int64_t leftToWorkers_ = 0;
+    std::atomic<bool> busy_{false};
     bool started_ = false;
     std::exception_ptr failure_;
     std::vector<std::thread> workers_;
