@@ -1,6 +1,7 @@
 #include "layers/recurrent/recurrent_layer.hpp"
 
 #include "core/memory.hpp"
+#include "core/subnormals.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -149,6 +150,9 @@ void RecurrentLayer::forward(const ForwardArgs& args) {
     operands_.everyC.data = out[at_.everyC].data;
     operands_.finalH.data = out[at_.finalH].data;
     operands_.finalC.data = out[at_.finalC].data;
+    // A state that decays, as in silence, would otherwise spend many slow steps among the subnormal numbers.
+    std::optional<FlushSubnormals> flush;
+    if (problem_.type == DataType::Float32) flush.emplace();
     recurrent::run(problem_, schedule_, weights_, operands_, internals[0], pool);
     if (problem_.steps % 2 == 1) operands_.startsBackwards = !operands_.startsBackwards;
 }
