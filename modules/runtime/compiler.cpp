@@ -9,25 +9,23 @@ namespace {
 constexpr std::string_view kFusionPass = "fusion";
 constexpr std::string_view kInPlacePass = "in-place";
 
-/// Runs a node as a model of its own. Its constant inputs are the only ones.
-std::vector<Tensor> evaluate(const Model& model, const Node& node, const Registry& registry, size_t memoryLimit) {
+}  // namespace
+
+std::vector<Tensor> evaluateNode(const Node& node, std::span<const WeightPtr> inputs, const Registry& registry,
+                                 size_t memoryLimit) {
     auto single = std::make_shared<Model>();
     Node& copy = single->graph.nodes.emplace_back(node);
-    for (auto* values : {&copy.inputs, &copy.outputs}) {
-        for (ValueId& value : *values) {
-            if (value != kNoValue) value = single->addValue({}, model.values[value].constant);
-        }
+    for (size_t k = 0; k < copy.inputs.size(); ++k) {
+        if (copy.inputs[k] != kNoValue) copy.inputs[k] = single->addValue({}, inputs[k]);
     }
-    for (const ValueId output : copy.outputs) {
-        if (output != kNoValue) single->graph.outputs.push_back({output});
+    for (ValueId& output : copy.outputs) {
+        if (output != kNoValue) single->graph.outputs.push_back({output = single->addValue({})});
     }
     std::vector<Tensor> results(single->graph.outputs.size());
     Scheduler(std::make_shared<Program>(single, single->graph, registry), {.settings = {.memoryLimit = memoryLimit}})
         .run({}, results, ThreadPool::serial());
     return results;
 }
-
-}  // namespace
 
 std::vector<std::string> optimizationNames() {
     std::vector<std::string> names;
@@ -73,6 +71,9 @@ std::shared_ptr<const Program> Compiler::compile(Model edited, const DisabledPas
 }
 
 std::vector<WeightPtr> Compiler::fold(const Model& model, const Node& node, size_t memoryLimit) const {
+    std::vector<WeightPtr> inputs;
+    for (const ValueId input : node.inputs)
+        inputs.push_back(input == kNoValue ? nullptr : model.values[input].constant);
     std::vector<WeightPtr> weights;
     std::vector<Tensor> results;
     size_t position = 0;
@@ -83,7 +84,7 @@ std::vector<WeightPtr> Compiler::fold(const Model& model, const Node& node, size
         const bool isOriginal = static_cast<size_t>(output) < model_.values.size();
         if (isOriginal) weight = folded_[output].lock();
         if (!weight) {
-            if (results.empty()) results = evaluate(model, node, registry_, memoryLimit);
+            if (results.empty()) results = evaluateNode(node, inputs, registry_, memoryLimit);
             weight = makeWeight(results[position]);
             if (isOriginal) folded_[output] = weight;
         }

@@ -22,6 +22,10 @@ inline constexpr std::string_view kArenaPass = "arena";
 
 PlanOptions planOptions(const Settings& settings, const DisabledPasses& disabled);
 
+/// Runs a node as a model of its own, and gives a tensor for each output that it doesn't skip.
+std::vector<Tensor> evaluateNode(const Node& node, std::span<const WeightPtr> inputs, const Registry& registry,
+                                 size_t memoryLimit);
+
 /// Keeps a model as it was imported, and makes programs from it. Clones and streams share one, on any threads.
 class Compiler {
 public:

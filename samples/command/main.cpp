@@ -29,12 +29,13 @@ void addModelOptions(CLI::App& command, ModelOptions& model) {
         ->type_name("NAME");
 }
 
-void addNamedFiles(CLI::App& command, const std::string& flag, std::vector<NamedFile>& files, const std::string& help) {
-    const auto parse = [flag, &files](const std::vector<std::string>& words) {
+CLI::Option* addNamedFiles(CLI::App& command, const std::string& flag, std::vector<NamedFile>& files,
+                           const std::string& help, const std::string& form = "NAME=FILE") {
+    const auto parse = [flag, form, &files](const std::vector<std::string>& words) {
         for (const std::string& word : words) {
             const size_t sign = word.find('=');
             if (sign == 0 || sign == std::string::npos || sign + 1 == word.size()) {
-                throw CLI::ValidationError(flag, "found '" + word + "', expected NAME=FILE");
+                throw CLI::ValidationError(flag, "found '" + word + "', expected " + form);
             }
             const std::string name = word.substr(0, sign);
             for (const NamedFile& earlier : files) {
@@ -43,11 +44,24 @@ void addNamedFiles(CLI::App& command, const std::string& flag, std::vector<Named
             files.push_back({name, word.substr(sign + 1)});
         }
     };
-    command.add_option_function<std::vector<std::string>>(flag, parse, help)->type_name("NAME=FILE");
+    return command.add_option_function<std::vector<std::string>>(flag, parse, help)->type_name(form);
+}
+
+void addStreamingOptions(CLI::App& command, StreamingOptions& options) {
+    addNamedFiles(command, "--frames", options.frames, "An input's frames, along the file's first axis")->required();
+    addNamedFiles(command, "--input", options.inputs, "A constant input, or the first value of a state");
+    addNamedFiles(command, "--state", options.pairs, "A state's input and output; by default, paired by shape",
+                  "IN=OUT");
+    command.add_option("--carry", options.carriedLayers, "A recurrent node that carries its own state")
+        ->type_name("NODE");
+    command
+        .add_option("--output-dir", options.outputFolder, "Gets each output that is not state, stacked, by its number")
+        ->type_name("DIR")
+        ->required();
 }
 
 int execute(int argc, char** argv) {
-    CLI::App app("Runs, times and describes ONNX models.", "gyre");
+    CLI::App app("Runs, streams, times and describes ONNX models.", "gyre");
     app.require_subcommand(1);
     ModelOptions model;
     const auto addCommand = [&](const std::string& name, const std::string& help) -> CLI::App& {
@@ -75,6 +89,10 @@ int execute(int argc, char** argv) {
     benchCommand.add_flag("--json", benchOptions.json, "Print one JSON object");
     benchCommand.add_flag("--layers", benchOptions.layers, "Add each layer's time, kernel and device");
 
+    StreamingOptions streamingOptions;
+    CLI::App& streamCommand = addCommand("stream", "Feed a model frame after frame, carrying its state");
+    addStreamingOptions(streamCommand, streamingOptions);
+
     InfoOptions infoOptions;
     CLI::App& infoCommand = addCommand("info", "List a model's inputs, outputs and operators, and what is unsupported");
     infoCommand.add_flag("--json", infoOptions.json, "Print one JSON object");
@@ -86,6 +104,7 @@ int execute(int argc, char** argv) {
     }
     if (runCommand) run(model, runOptions);
     if (benchCommand) bench(model, benchOptions);
+    if (streamCommand) stream(model, streamingOptions);
     if (infoCommand) info(model, infoOptions);
     if (std::fflush(stdout) != 0) throw std::runtime_error("cannot write to the standard output");
     return Success;

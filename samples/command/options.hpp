@@ -36,12 +36,22 @@ struct BenchOptions {
     bool layers = false;
 };
 
+struct StreamingOptions {
+    std::vector<NamedFile> frames;
+    std::vector<NamedFile> inputs;
+    /// An input's name, and in place of a path an output's.
+    std::vector<NamedFile> pairs;
+    std::vector<std::string> carriedLayers;
+    std::string outputFolder;
+};
+
 struct InfoOptions {
     bool json = false;
 };
 
 void run(const ModelOptions& model, const RunOptions& options);
 void bench(const ModelOptions& model, const BenchOptions& options);
+void stream(const ModelOptions& model, const StreamingOptions& options);
 void info(const ModelOptions& model, const InfoOptions& options);
 
 }  // namespace gyre::command

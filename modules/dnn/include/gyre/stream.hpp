@@ -23,8 +23,8 @@ struct StreamOptions {
     /// Inputs that stay the same, and the first values of those that `state` names, which are otherwise zeros. They
     /// are copied.
     std::map<std::string, Tensor> inputs{};
-    /// By default the inputs that are named neither above nor here are paired, in order, with the outputs that the
-    /// first step gives the same type and shape.
+    /// By default the inputs that are not named above are paired, in order, with the outputs to which the first step
+    /// gives the same type and shape.
     std::vector<StatePair> state{};
     /// The recurrent nodes that carry their own state. By default all do in a model without pairs, and otherwise none.
     std::vector<std::string> carriedLayers{};
@@ -41,8 +41,9 @@ public:
     Stream& operator=(Stream&& other) noexcept;
     ~Stream();
 
-    /// Feeds a frame, and returns the first output that is not state. Frames convert as in Net::setInput, and results
-    /// are the caller's. A model whose chunks couldn't give what the whole sequence gives is an UnsupportedError.
+    /// Feeds a frame, and returns the first output that is not state (if all are, a copy of the first). Frames convert
+    /// as in Net::setInput, and results are the caller's. A model whose chunks couldn't give what the whole sequence
+    /// gives is an UnsupportedError.
     Tensor step(const Tensor& frame);
     cv::Mat step(const cv::Mat& frame);
     /// Takes a tensor for each of StreamOptions::frames, and gives one for each of Net::outputs(): Tensor() for state.
