@@ -73,7 +73,7 @@ void checkCase(const fs::path& folder) {
 }
 
 TEST_CASE("Each case's data sets run in turn, twice, through one Net", "[cases][shared]") {
-    const std::string suite = GENERATE("real", "reported", "layers");
+    const std::string suite = GENERATE("real", "reported", "layers", "gradients");
     const auto root = sharedPath("cases/" + suite);
     if (!root) return;
     for (const fs::directory_entry& entry : fs::directory_iterator(*root)) {
