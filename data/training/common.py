@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 DATA_DIR = Path(__file__).resolve().parent.parent
+REPORT_EVERY = 100  # Steps.
 
 #: The named, dynamic axes of each input or output, such as {"ids": {0: "steps", 1: "batch"}}.
 Axes = Mapping[str, Mapping[int, str]]
@@ -20,6 +21,7 @@ def make_parser(description: str | None, output: str, steps: int) -> argparse.Ar
     parser.add_argument("--output", type=Path, default=DATA_DIR / output, help="the ONNX file to write")
     parser.add_argument("--steps", type=int, default=steps, help="optimisation steps")
     parser.add_argument("--seed", type=int, default=0, help="seed of the weights and of the training data")
+    parser.add_argument("--checkpoint", type=Path, help="a file that keeps the progress, and from which a run resumes")
     return parser
 
 
@@ -30,26 +32,34 @@ def make_repeatable(seed: int) -> None:
     torch.manual_seed(seed)
 
 
-def optimise(model: nn.Module, losses: Iterator[Tensor], steps: int, rate: float, weight_decay: float) -> None:
+def optimise(model: nn.Module, losses: Iterator[Tensor], args: argparse.Namespace, rate: float, decay: float) -> None:
     """Takes an AdamW step for each loss, and leaves the model in evaluation mode.
 
     The learning rate climbs to `rate` over the first twentieth of the steps, then falls linearly to zero.
     """
-    optimiser = torch.optim.AdamW(model.parameters(), rate, betas=(0.9, 0.98), weight_decay=weight_decay, fused=True)
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: min(20 * (step + 1) / steps, 1 - step / steps))
-    report_every = 100
-    start, total = time.monotonic(), 0.0
+    optimiser = torch.optim.AdamW(model.parameters(), rate, betas=(0.9, 0.98), weight_decay=decay, fused=True)
+    done = 0
+    if args.checkpoint and args.checkpoint.exists():
+        done, weights, moments = torch.load(args.checkpoint)
+        model.load_state_dict(weights)
+        optimiser.load_state_dict(moments)
+    start, total = time.process_time(), 0.0
     model.train()
-    for step, loss in zip(range(1, steps + 1), losses, strict=False):
+    for step, loss in zip(range(done + 1, args.steps + 1), losses, strict=False):
+        optimiser.param_groups[0]["lr"] = rate * min(20 * step / args.steps, 1 - (step - 1) / args.steps)
         optimiser.zero_grad()
         loss.backward()
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimiser.step()
-        schedule.step()
         total += loss.item()
-        if step % report_every == 0:
-            print(f"step {step}/{steps}  loss {total / report_every:.4f}  {time.monotonic() - start:.0f} s", flush=True)
+        if step % REPORT_EVERY == 0:
+            seconds = time.process_time() - start
+            print(f"step {step}/{args.steps}  loss {total / REPORT_EVERY:.4f}  {seconds:.0f} s", flush=True)
             total = 0.0
+            if args.checkpoint:
+                partial = args.checkpoint.with_suffix(".partial")
+                torch.save((step, model.state_dict(), optimiser.state_dict()), partial)
+                partial.replace(args.checkpoint)
     model.eval()
 
 

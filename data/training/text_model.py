@@ -69,6 +69,6 @@ def main(model_class: type[TextModel], description: str | None, output: str, ste
     common.make_repeatable(args.seed)
     training, held_out = split_text(args.text)
     model = model_class()
-    common.optimise(model, losses(model, training), args.steps, rate, weight_decay=0.1)
+    common.optimise(model, losses(model, training), args, rate, decay=0.1)
     export(model, args.output)
     print(f"held out: {bits_per_byte(model, held_out):.4f} bits a character")
