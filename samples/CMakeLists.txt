@@ -14,3 +14,37 @@ endfunction()
 
 file(GLOB command_sources CONFIGURE_DEPENDS command/*.cpp)
 gyre_add_program(gyre_command gyre ${command_sources})
+
+# The default models. A sample looks for them in share/gyre beside itself, as in the build tree, and then where they
+# are installed, relative to itself.
+file(GLOB default_models CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/data/*.onnx ${PROJECT_SOURCE_DIR}/data/*.txt)
+install(FILES ${default_models} ${PROJECT_SOURCE_DIR}/data/README.md DESTINATION ${CMAKE_INSTALL_DATADIR}/gyre)
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share)
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/data ${PROJECT_BINARY_DIR}/share/gyre SYMBOLIC)
+file(RELATIVE_PATH data_from_programs ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_DATADIR}/gyre)
+
+function(gyre_add_sample_library target)
+  add_library(${target} STATIC ${ARGN})
+  gyre_set_options(${target})
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
+  target_include_directories(${target} PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(${target} PUBLIC gyre::gyre fmt::fmt)
+endfunction()
+
+gyre_add_sample_library(gyre_sample_common common/command_line.cpp common/files.cpp)
+target_link_libraries(gyre_sample_common PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_compile_definitions(gyre_sample_common PRIVATE GYRE_DATA_FROM_PROGRAMS="${data_from_programs}")
+
+gyre_add_program(gyre_generate gyre-generate generate/main.cpp)
+target_link_libraries(gyre_generate PRIVATE gyre_sample_common)
+
+# A library of its own, because a program that links the codecs starts slowly.
+find_package(OpenCV REQUIRED COMPONENTS imgproc imgcodecs videoio)
+gyre_add_sample_library(gyre_sample_video common/source.cpp common/video.cpp)
+target_link_libraries(gyre_sample_video PUBLIC gyre_sample_common opencv_imgproc PRIVATE opencv_imgcodecs opencv_videoio)
+
+foreach(sample read detect track)
+  file(GLOB sources CONFIGURE_DEPENDS ${sample}/*.cpp)
+  gyre_add_program(gyre_${sample} gyre-${sample} ${sources})
+  target_link_libraries(gyre_${sample} PRIVATE gyre_sample_video)
+endforeach()

@@ -1,0 +1,85 @@
+#include "common/command_line.hpp"
+
+#include <fmt/core.h>
+#include <CLI/CLI.hpp>
+
+#include <cstdio>
+#include <cstdlib>
+#include <string_view>
+
+namespace samples {
+namespace {
+
+constexpr int kMostThreads = 1024;
+
+/// Unlike CLI::Range, this refuses NaN.
+CLI::Validator between(double least, double most) {
+    const auto check = [=](const std::string& text) {
+        char* end = nullptr;
+        const double value = std::strtod(text.c_str(), &end);
+        const bool valid = !text.empty() && *end == '\0' && value >= least && value <= most;
+        return valid ? "" : fmt::format("'{}' is not a number from {} to {}", text, least, most);
+    };
+    return {check, ""};
+}
+
+}  // namespace
+
+CommandLine::CommandLine(const std::string& description) : app_(std::make_unique<CLI::App>(description)) {
+    app_->add_option("--backend", backend_, "Where the models run")
+        ->check(CLI::IsMember({"cpu", "cuda"}))
+        ->capture_default_str();
+    add("--threads", threads_, 0, kMostThreads, "CPU threads; 0 is one for each core");
+}
+
+CommandLine::~CommandLine() = default;
+
+void CommandLine::require(const std::string& names, std::string& value, const std::string& help) {
+    app_->add_option(names, value, help)->required();
+}
+
+void CommandLine::add(const std::string& names, std::string& value, const std::string& help) {
+    app_->add_option(names, value, help)->capture_default_str();
+}
+
+void CommandLine::add(const std::string& names, bool& value, const std::string& help) {
+    app_->add_flag(names, value, help);
+}
+
+void CommandLine::add(const std::string& names, int& value, int least, int most, const std::string& help) {
+    app_->add_option(names, value, help)->check(between(least, most))->capture_default_str();
+}
+
+void CommandLine::add(const std::string& names, float& value, float least, float most, const std::string& help) {
+    app_->add_option(names, value, help)->check(between(least, most))->capture_default_str();
+}
+
+int CommandLine::run(int argc, char** argv, const std::function<void()>& sample) {
+    const std::string path = argc > 0 ? argv[0] : "";
+    app_->name(path.substr(path.rfind('/') + 1));
+    try {
+        app_->parse(argc, argv);
+    } catch (const CLI::ParseError& error) {
+        return app_->exit(error) == 0 ? 0 : 2;
+    }
+    try {
+        sample();
+        return 0;
+    } catch (const std::exception& error) {
+        const std::string_view message = error.what();
+        fmt::print(stderr, "{}: {}{}", app_->get_name(), message, message.ends_with('\n') ? "" : "\n");
+        return 1;
+    }
+}
+
+gyre::Net CommandLine::load(const std::string& path) const {
+    gyre::Net net = gyre::readNetFromONNX(path);
+    net.setNumThreads(threads_);
+    if (backend_ == "cuda") {
+        net.setPreferableBackend(gyre::DNN_BACKEND_CUDA);
+        net.setPreferableTarget(gyre::DNN_TARGET_CUDA);
+    }
+    return net;
+}
+
+}  // namespace samples
