@@ -2,6 +2,7 @@
 
 #include "core/memory.hpp"
 #include "core/registry.hpp"
+#include "core/subnormals.hpp"
 #include "kernels/activation.hpp"
 #include "kernels/copy.hpp"
 #include "kernels/gemm.hpp"
@@ -10,6 +11,7 @@
 #include "layers/attention/operators.hpp"
 
 #include <algorithm>
+#include <bitset>
 #include <cmath>
 #include <limits>
 
@@ -28,6 +30,7 @@ constexpr T kMasked = -std::numeric_limits<T>::infinity();
 
 void multiply(const Matrix<float>& a, const Matrix<float>& b, double alpha, float* result, int64_t stride,
               void* scratch) {
+    const FlushSubnormals flush;
     kernels::gemm(a, b, {result, stride}, {.alpha = static_cast<float>(alpha)}, scratch, ThreadPool::serial());
 }
 
@@ -42,6 +45,21 @@ Matrix<T> rowsOf(const TensorView& tensor, int64_t sample, int64_t head, int64_t
     const Strides& strides = tensor.strides;
     return {tensor.as<T>() + sample * strides[0] + head * strides[1] + first * strides[2], count, tensor.shape[3],
             strides[2], strides[3]};
+}
+
+/// In place, for up to kQueryBlock rows. One that is all masked becomes zeros.
+template <typename T>
+void softmaxOrZeros(T* scores, int64_t rows, int64_t width) {
+    if (width == 0) return;
+    std::bitset<kQueryBlock> blind;
+    for (int64_t row = 0; row < rows; ++row) {
+        blind[row] =
+            std::all_of(scores + row * width, scores + (row + 1) * width, [](T score) { return score == kMasked<T>; });
+    }
+    kernels::softmax(scores, scores, {rows, width}, kernels::SoftmaxForm::Probability, ThreadPool::serial());
+    for (int64_t row = 0; row < rows; ++row) {
+        if (blind[row]) std::fill_n(scores + row * width, width, 0);
+    }
 }
 
 /// Y = softmax(softcap(Q @ K' * scale) + mask) @ V for each head, where groups of query heads share a key and a value
@@ -259,13 +277,7 @@ private:
         report(Stage::Capped);
         for (int64_t row = 0; row < count; ++row) applyMasks(args, block, first + row, scores + row * width, width);
         report(Stage::Masked);
-        for (T* row = scores; row < scores + count * width; row += width) {
-            if (std::all_of(row, row + width, [](T score) { return score == kMasked<T>; })) {
-                std::fill_n(row, width, 0);
-            } else {
-                kernels::softmax(row, row, {.size = width}, kernels::SoftmaxForm::Probability, ThreadPool::serial());
-            }
-        }
+        softmaxOrZeros(scores, count, width);
         report(Stage::Softmax);
         const Strides& strides = heads_.y.strides;
         multiply(Matrix<T>{scores, count, width}, rowsOf<T>(values, sample, keyHead, 0, width), 1,

@@ -179,21 +179,34 @@ public:
         return shapes;
     }
 
-    void finalize(const Inputs& in, const Outputs& /*out*/) override {
-        if (!worksByRows(in)) {
-            normalizer_ = Normalizer(form(in));
-            return;
+    /// Exporters spell the scale and the bias as a Mul and an Add.
+    bool absorb(const Inputs& in, const TensorSpec& out, const Follower& follower,
+                std::vector<size_t>& /*internals*/) override {
+        settle(in);
+        if (!rows_ || rows_->bias || follower.in.size() != 2 || follower.output.shape != out.shape ||
+            !follower.output.isDense() || !follower.in[1 - follower.link].isDense() ||
+            !isOneRow(follower.in[1 - follower.link], in)) {
+            return false;
         }
-        rowSize_ = rowSize(in);
-        rows_ = in[X].total() / rowSize_;
+        const std::optional<Pointwise> step = follower.layer.asPointwise(follower.in, follower.link);
+        if (!step || step->kind == Pointwise::Kind::Activate) return false;
+        std::optional<size_t>& role = step->kind == Pointwise::Kind::Add ? rows_->bias : rows_->scale;
+        if (role) return false;
+        role = in.size();
+        return true;
+    }
+
+    void finalize(const Inputs& in, const Outputs& /*out*/) override {
+        settle(in);
+        if (!rows_) normalizer_ = Normalizer(form(in));
     }
 
     void forward(const ForwardArgs& args) override {
         const auto& [in, out, internals, pool] = args;
-        if (rowSize_ > 0) {
-            return kernels::normalizeRows(in[X].as<float>(), out[Y].as<float>(), rows_,
-                                          {rowSize_, epsilon_, centered_, in[Scale].as<float>(), in[Bias].as<float>()},
-                                          pool);
+        if (rows_) {
+            rows_->form.scale = rows_->scale ? in[*rows_->scale].as<float>() : nullptr;
+            rows_->form.bias = rows_->bias ? in[*rows_->bias].as<float>() : nullptr;
+            return kernels::normalizeRows(in[X].as<float>(), out[Y].as<float>(), rows_->count, rows_->form, pool);
         }
         const auto statistics =
             normalizer_.run(in[X].data, in[Scale].data, in[Bias].data, out[Y].data, internals[0], pool);
@@ -207,20 +220,42 @@ public:
 private:
     enum Output { Y, Mean, InvStdDev };
 
+    struct Rows {
+        kernels::RowNormalization form;
+        int64_t count;
+        /// Positions among the inputs.
+        std::optional<size_t> scale{};
+        std::optional<size_t> bias{};
+    };
+
     int64_t rowSize(const Inputs& in) const {
         return totalOf(in[X].shape, resolveAxis(axis_, in[X].rank()), in[X].rank());
     }
 
+    bool isOneRow(const TensorSpec& vector, const Inputs& in) const {
+        const size_t axes = in[X].rank() - resolveAxis(axis_, in[X].rank());
+        const size_t leading = vector.rank() - std::min(vector.rank(), axes);
+        return vector.total() == rowSize(in) && totalOf(vector.shape, 0, leading) == 1;
+    }
+
+    static bool hasOneScale(const Inputs& in) { return in.isKnown(Scale) && in[Scale].total() == 1; }
+
     /// The usual case, which has a kernel of its own.
     bool worksByRows(const Inputs& in) const {
-        const int64_t size = rowSize(in);
-        const size_t axes = in[X].rank() - resolveAxis(axis_, in[X].rank());
-        const auto isOneRow = [&](const TensorSpec& vector) {
-            const size_t leading = vector.rank() - std::min(vector.rank(), axes);
-            return !vector.present() || (vector.total() == size && totalOf(vector.shape, 0, leading) == 1);
-        };
-        return in[X].type == DataType::Float32 && size > 0 && isOneRow(in[Scale]) && isOneRow(in[Bias]) &&
-               !in.wantsOutput(Mean) && !in.wantsOutput(InvStdDev);
+        return in[X].type == DataType::Float32 && rowSize(in) > 0 && (hasOneScale(in) || isOneRow(in[Scale], in)) &&
+               (!in.has(Bias) || isOneRow(in[Bias], in)) && !in.wantsOutput(Mean) && !in.wantsOutput(InvStdDev);
+    }
+
+    /// Looks at the node's own inputs, before those of followers are added.
+    void settle(const Inputs& in) {
+        if (rows_ || !worksByRows(in)) return;
+        rows_ = Rows{{rowSize(in), epsilon_, centered_}, in[X].total() / rowSize(in)};
+        if (hasOneScale(in)) {
+            rows_->form.gain = static_cast<float>(in.number(Scale));
+        } else {
+            rows_->scale = Scale;
+        }
+        if (in.has(Bias)) rows_->bias = Bias;
     }
 
     Normalizer::Form form(const Inputs& in) const {
@@ -237,8 +272,7 @@ private:
     float epsilon_;
     int64_t stashType_;
     bool centered_;
-    int64_t rows_ = 0;
-    int64_t rowSize_ = 0;
+    std::optional<Rows> rows_;
     Normalizer normalizer_;
 };
 

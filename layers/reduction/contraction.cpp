@@ -1,6 +1,7 @@
 #include "layers/reduction/contraction.hpp"
 
 #include "core/memory.hpp"
+#include "core/subnormals.hpp"
 #include "kernels/copy.hpp"
 #include "kernels/elementwise.hpp"
 #include "kernels/gemm.hpp"
@@ -71,6 +72,7 @@ struct BatchedProduct {
     template <typename T>
     void multiply(const Matrix<T>& a, const Matrix<T>& b, T* result, void* scratch, ThreadPool& pool) const {
         if constexpr (std::is_same_v<T, float>) {
+            const FlushSubnormals flush;
             kernels::gemm(a, b, {result, columns}, {}, scratch, pool);
         } else if constexpr (std::is_same_v<T, double>) {
             kernels::gemm(a, b, result, columns);

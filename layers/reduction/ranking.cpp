@@ -10,16 +10,16 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <limits>
 
 namespace gyre::engine {
 namespace {
 
 using kernels::AxisSplit;
+using kernels::Extreme;
 
 constexpr double kComparisonNanoseconds = 1;
 constexpr double kSelectionNanoseconds = 8;
-
-enum class Extreme { Smallest, Largest };
 
 template <typename T>
 int64_t findExtreme(const T* line, int64_t size, int64_t stride, Extreme extreme) {
@@ -43,6 +43,9 @@ void findExtremes(const TensorView& x, const AxisSplit& split, Extreme extreme, 
     const int64_t end = split.size - 1;
     const double cost = kComparisonNanoseconds * static_cast<double>(split.size);
     pool.parallelFor(split.lines(), cost, [&](int64_t first, int64_t last, int) {
+        if (x.type == DataType::Float32 && !fromEnd && split.size <= std::numeric_limits<int32_t>::max()) {
+            return kernels::findFloatExtremes(x.as<float>(), split, extreme, first, last, positions);
+        }
         visitNumber(x.type, [&]<typename T>(T) {
             for (int64_t line = first; line < last; ++line) {
                 const T* start = x.as<T>() + split.startOf(line) + (fromEnd ? end * split.inner : 0);

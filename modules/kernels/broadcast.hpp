@@ -24,8 +24,9 @@ public:
         Cursor(const BroadcastReader& reader, int64_t first, int64_t count) : reader_(reader), left_(count) {
             for (size_t axis = 0; axis < reader.rank_; ++axis) {
                 const auto [size, stride] = reader.axes_[axis];
-                index_[axis] = first < size ? first : first % size;
-                first = first < size ? 0 : first / size;
+                const int64_t outer = quotient(first, size);
+                index_[axis] = first - outer * size;
+                first = outer;
                 offset_ += index_[axis] * stride;
             }
         }
@@ -37,7 +38,7 @@ public:
             Patch patch{offset_, 1, std::min(axes[0].size - index_[0], left_)};
             if (patch.columns == axes[0].size) {
                 patch.rows = axes[1].size - index_[1];
-                if (patch.rows * patch.columns > left_) patch.rows = left_ / patch.columns;
+                if (patch.rows * patch.columns > left_) patch.rows = quotient(left_, patch.columns);
             }
             left_ -= patch.rows * patch.columns;
             offset_ += patch.rows * axes[1].stride - index_[0] * axes[0].stride;
@@ -52,6 +53,12 @@ public:
         }
 
     private:
+        /// A 64-bit division takes some processors as long as a whole block's arithmetic.
+        static int64_t quotient(int64_t value, int64_t divisor) {
+            if (value < divisor) return 0;
+            return value >> 32 == 0 ? static_cast<uint32_t>(value) / static_cast<uint32_t>(divisor) : value / divisor;
+        }
+
         const BroadcastReader& reader_;
         std::array<int64_t, Shape::kMaxRank> index_;
         int64_t offset_ = 0;
@@ -63,6 +70,7 @@ public:
     BroadcastReader(const engine::TensorSpec& source, const engine::TensorSpec& target);
 
     DataType type() const { return type_; }
+    int64_t columns() const { return axes_[0].size; }
     int64_t columnStride() const { return axes_[0].stride; }
     int64_t rowStride() const { return axes_[1].stride; }
     /// Whether the whole source is one run, of neighbours or of a single element.

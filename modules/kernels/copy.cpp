@@ -344,6 +344,11 @@ void convert(const void* source, DataType sourceType, void* target, DataType tar
         if (halves) {
             first += HWY_DYNAMIC_DISPATCH(convertHalves)(from(), to(), sourceType == DataType::Float16, last - first);
         }
+        // Images and masks come as bytes. This module's loops are vectorised, and those of the core aren't.
+        if (targetType == DataType::Float32 && (sourceType == DataType::UInt8 || sourceType == DataType::Bool)) {
+            std::copy_n(reinterpret_cast<const uint8_t*>(from()), last - first, reinterpret_cast<float*>(to()));
+            return;
+        }
         engine::convertElements(from(), sourceType, to(), targetType, last - first);
     });
 }

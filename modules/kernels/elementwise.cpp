@@ -71,6 +71,11 @@ ElementwiseChain::ElementwiseChain(std::vector<ElementStep> steps, std::span<con
         for (const ElementStep& step : steps_) nanosecondsEach_ += floatCost(step);
         return;
     }
+    if (steps_.size() == 1 && types == engine::typeSet(operands[0].type)) {
+        kernel_ = nativeStepKernel(steps_[0], operands[0].type);
+        nanosecondsEach_ = kFunctionNanoseconds;
+        if (kernel_ != nullptr) return;
+    }
     const bool onIntegers = (types & engine::kFloats) == 0 && std::all_of(steps_.begin(), steps_.end(), isIntegerStep);
     const DataType integer = operands[0].type == DataType::UInt64 ? DataType::UInt64 : DataType::Int64;
     kernel_ = wideChainKernel(onIntegers ? integer : DataType::Float64);

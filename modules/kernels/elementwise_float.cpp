@@ -11,6 +11,8 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include <hwy/contrib/math/math-inl.h>
+
 #include "kernels/lanes-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -19,53 +21,68 @@ namespace {
 
 using lanes::all;
 using lanes::Floats;
+using lanes::kCount;
 using lanes::kTag;
 
 /// The running value, an operand and the output of one block take 24 KB.
 constexpr int64_t kBlock = 2048;
 
-/// A block of an operand, or one value that stands for all of it.
-struct Block {
+/// The part of an operand that meets rows * columns consecutive values. A uniform row is one value, repeated.
+struct OperandRows {
     const float* data;
-    bool uniform;
+    int64_t columns;
+    bool uniform = false;
+    int64_t rows = 1;
+    int64_t rowStride = 0;
 };
 
 /// A row's last vector is written whole: the next row overwrites the excess, and `target` has room for the last one's.
-void expandPatch(const BroadcastReader& reader, const float* source, int64_t rows, int64_t columns, float* target) {
-    const int64_t step = reader.columnStride();
-    const int64_t rowStride = reader.rowStride();
-    for (int64_t row = 0; row < rows; ++row, source += rowStride, target += columns) {
-        if (step == 1) {
-            for (int64_t k = 0; k < columns; k += lanes::kCount)
-                hn::StoreU(hn::LoadU(kTag, source + k), kTag, target + k);
-        } else if (step == 0) {
-            const Floats value = all(*source);
-            for (int64_t k = 0; k < columns; k += lanes::kCount) hn::StoreU(value, kTag, target + k);
-        } else {
-            for (int64_t k = 0; k < columns; ++k) target[k] = source[k * step];
+template <class D>
+HWY_INLINE void expandShortRows(D d, const OperandRows& source, float* target) {
+    const auto [data, columns, uniform, rows, rowStride] = source;
+    for (int64_t first = 0; first < columns; first += static_cast<int64_t>(hn::Lanes(d))) {
+        // The last vectors go first, as their excess covers the starts of the rows.
+        const int64_t k = (columns - 1 - first) / hn::Lanes(d) * hn::Lanes(d);
+        for (int64_t row = 0; row < rows; ++row) {
+            const float* from = data + row * rowStride;
+            hn::StoreU(uniform ? hn::Set(d, *from) : hn::LoadU(d, from + k), d, target + row * columns + k);
         }
     }
 }
 
-HWY_NOINLINE Block expand(const BroadcastReader& reader, const float* source, int64_t first, int64_t count,
-                          bool mayBeUniform, float* scratch) {
-    float* target = scratch;
-    for (BroadcastReader::Cursor cursor(reader, first, count); !cursor.done();) {
-        const auto [offset, rows, columns] = cursor.next();
-        if (columns == count && reader.columnStride() == 1) return {source + offset, false};
-        if (columns == count && reader.columnStride() == 0 && mayBeUniform) return {source + offset, true};
-        expandPatch(reader, source + offset, rows, columns, target);
-        target += rows * columns;
+HWY_INLINE void expandRows(const OperandRows& source, int64_t step, float* target) {
+    const auto [data, columns, uniform, rows, rowStride] = source;
+    const bool isRun = uniform || step == 1;
+    if (isRun && columns <= 4) return expandShortRows(hn::CappedTag<float, 4>(), source, target);
+    if (isRun && columns <= 2 * kCount) return expandShortRows(kTag, source, target);
+    for (int64_t row = 0; row < rows; ++row, target += columns) {
+        const float* from = data + row * rowStride;
+        if (uniform) {
+            for (int64_t k = 0; k < columns; k += kCount) hn::StoreU(all(*from), kTag, target + k);
+        } else if (isRun) {
+            lanes::forEach(0, columns, [&](auto at) HWY_ATTR { hn::StoreU(at.load(from), kTag, target + at.offset); });
+        } else {
+            for (int64_t k = 0; k < columns; ++k) target[k] = from[k * step];
+        }
     }
-    return {scratch, false};
 }
 
-HWY_INLINE Block read(const BroadcastReader& reader, const void* operand, int64_t first, int64_t count,
-                      bool mayBeUniform, float* scratch) {
-    const auto* source = static_cast<const float*>(operand);
-    if (reader.isContiguous()) return {source + first, false};
-    if (reader.isUniform() && mayBeUniform) return {source, true};
-    return expand(reader, source, first, count, mayBeUniform, scratch);
+HWY_INLINE OperandRows nextRows(const BroadcastReader& reader, BroadcastReader::Cursor& cursor, const float* source) {
+    const auto [offset, rows, columns] = cursor.next();
+    return {source + offset, columns, reader.columnStride() == 0, rows, reader.rowStride()};
+}
+
+/// Elements [first, first + count) side by side: where they lie in the source, or else in `scratch`.
+HWY_NOINLINE const float* expand(const BroadcastReader& reader, const float* source, int64_t first, int64_t count,
+                                 float* scratch) {
+    float* target = scratch;
+    for (BroadcastReader::Cursor cursor(reader, first, count); !cursor.done();) {
+        const OperandRows part = nextRows(reader, cursor, source);
+        if (part.columns == count && reader.columnStride() == 1) return part.data;
+        expandRows(part, reader.columnStride(), target);
+        target += part.rows * part.columns;
+    }
+    return scratch;
 }
 
 template <typename Function>
@@ -73,19 +90,50 @@ HWY_INLINE void mapBlock(const float* x, float* result, int64_t count, const Fun
     lanes::forEach(0, count, [&](auto at) HWY_ATTR { at.store(function(at.load(x)), result); });
 }
 
-/// At most one of the two is uniform.
 template <typename Function>
-HWY_INLINE void combineBlocks(Block x, Block y, float* result, int64_t count, const Function& function) {
-    if (y.uniform) {
-        mapBlock(x.data, result, count,
-                 [&, right = all(*y.data)](Floats left) HWY_ATTR { return function(left, right); });
-    } else if (x.uniform) {
-        mapBlock(y.data, result, count,
-                 [&, left = all(*x.data)](Floats right) HWY_ATTR { return function(left, right); });
-    } else {
-        lanes::forEach(0, count,
-                       [&](auto at) HWY_ATTR { at.store(function(at.load(x.data), at.load(y.data)), result); });
+HWY_INLINE void combineRows(const float* x, const OperandRows& operand, float* result, const Function& function) {
+    const int64_t columns = operand.columns;
+    const int64_t rowStride = operand.rowStride;
+    const float* y = operand.data;
+    if (operand.uniform) {
+        for (int64_t rows = operand.rows; rows > 0; --rows, x += columns, y += rowStride, result += columns) {
+            mapBlock(x, result, columns, [&, right = all(*y)](Floats left) HWY_ATTR { return function(left, right); });
+        }
+        return;
     }
+    for (int64_t rows = operand.rows; rows > 0; --rows, x += columns, y += rowStride, result += columns) {
+        lanes::forEach(0, columns, [&](auto at) HWY_ATTR { at.store(function(at.load(x), at.load(y)), result); });
+    }
+}
+
+/// The step on each lane, in float64.
+HWY_NOINLINE Floats evaluateLanes(const ElementStep& step, Floats x, Floats y) {
+    HWY_ALIGN float left[kCount];
+    HWY_ALIGN float right[kCount];
+    hn::Store(step.swapped ? y : x, kTag, left);
+    hn::Store(step.swapped ? x : y, kTag, right);
+    for (int64_t k = 0; k < kCount; ++k) left[k] = static_cast<float>(evaluateStep(step, left[k], right[k]));
+    return hn::Load(kTag, left);
+}
+
+HWY_INLINE bool isWithin(Floats x, float limit) { return hn::AllTrue(kTag, hn::Le(hn::Abs(x), all(limit))); }
+
+/// Highway's functions hold for angles up to 39,000 with fused multiply-adds, and for fewer without.
+HWY_INLINE Floats trigonometric(const ElementStep& step, Floats x) {
+    if (!isWithin(x, HWY_NATIVE_FMA ? 30000 : 1000)) return evaluateLanes(step, x, x);
+    return step.op == ElementOp::Sin   ? hn::Sin(kTag, x)
+           : step.op == ElementOp::Cos ? hn::Cos(kTag, x)
+                                       : hn::Atan(kTag, x);
+}
+
+/// e^(y * ln x) is as wrong, relatively, as that product is absolutely, so it serves only while the product is small.
+HWY_INLINE Floats power(const ElementStep& step, Floats value, Floats operand) {
+    const Floats base = step.swapped ? operand : value;
+    const Floats exponent = step.swapped ? value : operand;
+    const auto vanishes = hn::And(hn::Eq(base, all(0)), hn::Gt(exponent, all(0)));
+    const Floats logarithm = hn::IfThenZeroElse(vanishes, hn::Mul(exponent, math::log(kTag, base)));
+    if (!isWithin(logarithm, 8)) return evaluateLanes(step, value, operand);
+    return hn::IfThenZeroElse(vanishes, math::exp(kTag, logarithm));
 }
 
 /// tanh(ln(1 + e)) is n / (n + 2) with n = e * (e + 2), and is 1 in float32 from x = 20 on.
@@ -123,58 +171,80 @@ void applyUnary(const ElementStep& step, const float* in, float* result, int64_t
         case Selu:
             activate({engine::Activation::Kind::Elu, step.alpha}, in, result, count);
             return activate({engine::Activation::Kind::Affine, step.beta}, result, result, count);
+        case Sign:
+            return map([](Floats x)
+                           HWY_ATTR { return hn::IfThenElse(hn::Gt(hn::Abs(x), all(0)), hn::CopySign(all(1), x), x); });
         case Sin:
-            for (int64_t k = 0; k < count; ++k) result[k] = std::sin(in[k]);
-            return;
         case Cos:
-            for (int64_t k = 0; k < count; ++k) result[k] = std::cos(in[k]);
-            return;
+        case Atan: return map([&](Floats x) HWY_ATTR { return trigonometric(step, x); });
         default:
             for (int64_t k = 0; k < count; ++k) result[k] = static_cast<float>(evaluateStep(step, in[k]));
     }
 }
 
-void applyBinary(const ElementStep& step, Block left, Block right, float* result, int64_t count) {
+void applyBinary(const ElementStep& step, const float* value, const OperandRows& operand, float* result) {
     using enum ElementOp;
-    const auto combine = [&](const auto& function) HWY_ATTR { combineBlocks(left, right, result, count, function); };
+    const auto combine = [&](const auto& function) HWY_ATTR { combineRows(value, operand, result, function); };
+    const auto combineInOrder = [&](const auto& function) HWY_ATTR {
+        step.swapped ? combine([&](Floats x, Floats y) HWY_ATTR { return function(y, x); }) : combine(function);
+    };
     switch (step.op) {
         case Add: return combine([](Floats x, Floats y) HWY_ATTR { return hn::Add(x, y); });
-        case Sub: return combine([](Floats x, Floats y) HWY_ATTR { return hn::Sub(x, y); });
         case Mul: return combine([](Floats x, Floats y) HWY_ATTR { return hn::Mul(x, y); });
-        case Div: return combine([](Floats x, Floats y) HWY_ATTR { return hn::Div(x, y); });
         case Max: return combine([](Floats x, Floats y) HWY_ATTR { return lanes::larger(x, y); });
         case Min: return combine([](Floats x, Floats y) HWY_ATTR { return lanes::smaller(x, y); });
+        case Sub: return combineInOrder([](Floats x, Floats y) HWY_ATTR { return hn::Sub(x, y); });
+        case Div: return combineInOrder([](Floats x, Floats y) HWY_ATTR { return hn::Div(x, y); });
         case PRelu:
-            return combine([](Floats x, Floats y)
-                               HWY_ATTR { return hn::IfThenElse(hn::Lt(x, all(0)), hn::Mul(x, y), x); });
-        default:
-            for (int64_t k = 0; k < count; ++k) {
-                const float x = left.data[left.uniform ? 0 : k];
-                const float y = right.data[right.uniform ? 0 : k];
-                result[k] = step.op == Pow ? std::pow(x, y) : static_cast<float>(evaluateStep(step, x, y));
-            }
+            return combineInOrder([](Floats x, Floats y)
+                                      HWY_ATTR { return hn::IfThenElse(hn::Lt(x, all(0)), hn::Mul(x, y), x); });
+        case Pow: return combine([&](Floats x, Floats y) HWY_ATTR { return power(step, x, y); });
+        default: return combine([&](Floats x, Floats y) HWY_ATTR { return evaluateLanes(step, x, y); });
+    }
+}
+
+/// Rows that are long enough to fill their vectors are read where they lie, and others are first put side by side.
+HWY_INLINE void applyWithOperand(const ElementStep& step, const float* value, const BroadcastReader& reader,
+                                 const float* source, int64_t first, int64_t count, float* result) {
+    if (reader.isContiguous()) return applyBinary(step, value, {source + first, count}, result);
+    if (reader.isUniform()) return applyBinary(step, value, {source, count, true}, result);
+    const bool hasRuns = reader.columnStride() == 0 || reader.columnStride() == 1;
+    if (!hasRuns || (reader.columns() <= 2 * kCount && reader.columns() % kCount != 0)) {
+        HWY_ALIGN float expanded[kBlock + kCount];
+        return applyBinary(step, value, {expand(reader, source, first, count, expanded), count}, result);
+    }
+    int64_t done = 0;
+    for (BroadcastReader::Cursor cursor(reader, first, count); !cursor.done();) {
+        const OperandRows part = nextRows(reader, cursor, source);
+        applyBinary(step, value + done, part, result + done);
+        done += part.rows * part.columns;
     }
 }
 
 void runFloats(const ElementwiseChain& chain, const void* const* operands, void* output, int64_t first, int64_t last) {
-    HWY_ALIGN float running[kBlock + lanes::kCount];
-    HWY_ALIGN float expanded[kBlock + lanes::kCount];
+    HWY_ALIGN float running[kBlock + kCount];
     const std::span<const ElementStep> steps = chain.steps();
+    const auto address = [&](size_t operand) { return static_cast<const float*>(operands[operand]); };
+    // Only the running value has to be contiguous, so it starts from whichever of the first two operands is.
+    const size_t start =
+        steps[0].takesOperand() && !chain.reader(0).isContiguous() && chain.reader(1).isContiguous() ? 1 : 0;
+    ElementStep firstStep = steps[0];
+    firstStep.swapped ^= start == 1;
     for (; first < last; first += kBlock) {
         const int64_t count = std::min(kBlock, last - first);
-        Block value = read(chain.reader(0), operands[0], first, count, steps[0].takesOperand(), running);
-        size_t operand = 1;
-        for (const ElementStep& step : steps) {
-            float* result = &step == &steps.back() ? static_cast<float*>(output) + first : running;
+        const BroadcastReader& source = chain.reader(start);
+        const float* value =
+            source.isContiguous() ? address(start) + first : expand(source, address(start), first, count, running);
+        for (size_t k = 0, used = 0; k < steps.size(); ++k) {
+            const ElementStep& step = k == 0 ? firstStep : steps[k];
+            float* result = k + 1 == steps.size() ? static_cast<float*>(output) + first : running;
             if (step.takesOperand()) {
-                const Block other =
-                    read(chain.reader(operand), operands[operand], first, count, !value.uniform, expanded);
-                applyBinary(step, step.swapped ? other : value, step.swapped ? value : other, result, count);
-                ++operand;
+                const size_t operand = ++used == 1 ? 1 - start : used;
+                applyWithOperand(step, value, chain.reader(operand), address(operand), first, count, result);
             } else {
-                applyUnary(step, value.data, result, count);
+                applyUnary(step, value, result, count);
             }
-            value = {result, false};
+            value = result;
         }
     }
 }

@@ -9,6 +9,9 @@ namespace gyre::kernels {
 /// For tensors that are all float32, on this processor's vectors.
 ElementwiseChain::Kernel floatChainKernel();
 
+/// For one step on operands of one type, if that has a loop of its own; else null.
+ElementwiseChain::Kernel nativeStepKernel(const ElementStep& step, DataType type);
+
 /// For tensors of any types, which are computed as `wide`: Float64, Int64 or UInt64.
 ElementwiseChain::Kernel wideChainKernel(DataType wide);
 

@@ -1,5 +1,5 @@
 // Elementwise steps on every type but float32. Each block is widened to one of three types, so that no operation is
-// compiled more than three times.
+// compiled more than three times. Only the commonest steps, on masks and indices, also have loops in their own types.
 
 #include "core/types.hpp"
 #include "kernels/activation.hpp"
@@ -49,7 +49,7 @@ uint64_t divide(ElementOp op, T x, T y) {
 
 /// The bits of the result. Whatever may overflow is computed unsigned, where it wraps around.
 template <typename T>
-uint64_t evaluateIntegers(ElementOp op, T x, T y) {
+[[gnu::always_inline]] inline uint64_t evaluateIntegers(ElementOp op, T x, T y) {
     const auto left = static_cast<uint64_t>(x);
     const auto right = static_cast<uint64_t>(y);
     switch (op) {
@@ -80,7 +80,8 @@ uint64_t evaluateIntegers(ElementOp op, T x, T y) {
     }
 }
 
-double evaluateBinary(ElementOp op, double x, double y) {
+template <typename T>
+[[gnu::always_inline]] inline T evaluateBinary(ElementOp op, T x, T y) {
     switch (op) {
         case Add: return x + y;
         case Sub: return x - y;
@@ -134,7 +135,78 @@ void runWide(const ElementwiseChain& chain, const void* const* operands, void* o
     }
 }
 
+/// With `op` fixed the compiler folds the switch away, and vectorises the loop.
+template <ElementOp op, typename T>
+void applyNatively(const void* left, const void* right, void* output, int64_t count) {
+    constexpr bool kTests = op == IsNaN || (op >= Equal && op <= GreaterOrEqual);
+    using Result = std::conditional_t<kTests, uint8_t, T>;
+    const auto* x = static_cast<const T*>(left);
+    const auto* y = static_cast<const T*>(right);
+    auto* result = static_cast<Result*>(output);
+    for (int64_t k = 0; k < count; ++k) {
+        if constexpr (op == IsNaN) {
+            result[k] = std::isnan(x[k]);
+        } else if constexpr (std::is_integral_v<T>) {
+            result[k] = static_cast<Result>(evaluateIntegers(op, x[k], y[k]));
+        } else {
+            const T value = evaluateBinary(op, x[k], y[k]);
+            if constexpr (kTests) {
+                result[k] = value != 0;
+            } else {
+                result[k] = value;
+            }
+        }
+    }
+}
+
+using NativeLoop = void (*)(const void* left, const void* right, void* output, int64_t count);
+
+template <typename T, ElementOp... ops>
+NativeLoop findAmong(ElementOp op) {
+    NativeLoop loop = nullptr;
+    ((loop = op == ops ? applyNatively<ops, T> : loop), ...);
+    return loop;
+}
+
+template <typename T, ElementOp... ops>
+NativeLoop findAmongTestsOr(ElementOp op) {
+    return findAmong<T, Equal, Less, LessOrEqual, Greater, GreaterOrEqual, ops...>(op);
+}
+
+NativeLoop findNativeLoop(ElementOp op, DataType type) {
+    switch (type) {
+        case DataType::Float32: return findAmongTestsOr<float, IsNaN>(op);
+        case DataType::Float64: return findAmongTestsOr<double, Add, Sub, Mul, Div>(op);
+        case DataType::Int32: return findAmongTestsOr<int32_t, Add, Sub, Mul, Max, Min>(op);
+        case DataType::Int64: return findAmongTestsOr<int64_t, Add, Sub, Mul, Max, Min>(op);
+        case DataType::UInt8:
+        case DataType::Bool: return findAmongTestsOr<uint8_t, Not, BitwiseAnd, BitwiseOr, BitwiseXor>(op);
+        default: return nullptr;
+    }
+}
+
+void runNatively(const ElementwiseChain& chain, const void* const* operands, void* output, int64_t first,
+                 int64_t last) {
+    const ElementStep& step = chain.steps()[0];
+    const NativeLoop loop = findNativeLoop(step.op, chain.reader(0).type());
+    alignas(uint64_t) std::byte gathered[2][kBlock * sizeof(uint64_t)];
+    const size_t second = step.takesOperand() ? 1 : 0;
+    const void* blocks[2] = {};
+    for (; first < last; first += kBlock) {
+        const int64_t count = std::min(kBlock, last - first);
+        for (size_t k = 0; k <= second; ++k) {
+            if (blocks[k] != nullptr && chain.reader(k).isUniform()) continue;
+            blocks[k] = chain.reader(k).read(operands[k], first, count, gathered[k]);
+        }
+        loop(blocks[0], blocks[second], static_cast<std::byte*>(output) + first * sizeOf(chain.outputType()), count);
+    }
+}
+
 }  // namespace
+
+ElementwiseChain::Kernel nativeStepKernel(const ElementStep& step, DataType type) {
+    return !step.swapped && findNativeLoop(step.op, type) != nullptr ? runNatively : nullptr;
+}
 
 ElementwiseChain::Kernel wideChainKernel(DataType wide) {
     if (wide == DataType::Float64) return runWide<double>;

@@ -49,6 +49,15 @@ HWY_INLINE void forEach(int64_t first, int64_t last, const Visit& visit) {
     if (first < last) visit(Part{first, static_cast<size_t>(last - first)});
 }
 
+/// Rows shorter than this are faster a vector of rows at a time, with each lane gathering from its own.
+inline constexpr int64_t kShortestRowAlone = kCount / 2 + 1;
+
+/// Where each lane's row begins.
+HWY_INLINE auto rowStarts(int64_t size) {
+    const hn::RebindToSigned<hn::ScalableTag<float>> integers;
+    return hn::Mul(hn::Iota(integers, 0), hn::Set(integers, static_cast<int32_t>(size)));
+}
+
 /// Both keep a NaN of either operand.
 HWY_INLINE Floats larger(Floats x, Floats y) { return hn::IfThenElse(hn::Eq(y, y), math::atLeast(x, y), y); }
 HWY_INLINE Floats smaller(Floats x, Floats y) { return hn::IfThenElse(hn::Eq(y, y), math::atMost(x, y), y); }

@@ -88,7 +88,7 @@ void finishValues(const ReduceRule& rule, T* values, int64_t count, int64_t fold
 }
 
 DataType workingType(DataType type, const ReduceRule& rule) {
-    if (type == DataType::Float32 && rule.reducer <= Reducer::Min) return type;
+    if (type == DataType::Float32 && rule.reducer != Reducer::PowerSum) return type;
     const bool needsFractions =
         rule.finish > Finish::Mean || rule.reducer == Reducer::PowerSum || rule.reducer == Reducer::LogSumExp;
     if (needsFractions || engine::contains(engine::kFloats, type)) return DataType::Float64;

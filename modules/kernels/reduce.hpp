@@ -32,7 +32,7 @@ struct AxisSplit {
 engine::TensorSpec reducedSpec(const engine::TensorSpec& compact, AxisSet axes, bool keepAxes);
 
 /// Max and Min keep NaN.
-enum class Reducer : uint8_t { Sum, AbsSum, SquareSum, Max, Min, PowerSum, Product, LogSumExp };
+enum class Reducer : uint8_t { Sum, AbsSum, SquareSum, Max, Min, Product, LogSumExp, PowerSum };
 
 struct ReduceRule {
     enum class Finish : uint8_t { None, Mean, Root, Log };
@@ -89,7 +89,14 @@ private:
     size_t widenedBytes_ = 0;
 };
 
-/// The vector kernel for float32, which serves the reducers up to Min.
+/// The vector kernel for float32, which serves every reducer but PowerSum.
 Reduction::Kernel floatReductionKernel();
+
+enum class Extreme { Smallest, Largest };
+
+/// For lines [first, last) of `split`, the position of the first extreme, or else of the first NaN. A line has 1 to
+/// 2^31 - 1 elements.
+void findFloatExtremes(const float* x, const AxisSplit& split, Extreme extreme, int64_t first, int64_t last,
+                       int64_t* positions);
 
 }  // namespace gyre::kernels

@@ -1,9 +1,13 @@
-// Sums, maxima and minima of float32, along rows and down columns.
+// Reductions of float32, along rows and down columns.
 
 #include "kernels/reduce.hpp"
 #include "kernels/simd_targets.hpp"
 
+#include <algorithm>
+#include <cmath>
+#include <functional>
 #include <limits>
+#include <numeric>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/reduce_float.cpp"
@@ -23,7 +27,10 @@ using lanes::kTag;
 template <Reducer reducer>
 struct Fold {
     static constexpr float kInfinity = std::numeric_limits<float>::infinity();
-    static constexpr float kIdentity = reducer == Reducer::Max ? -kInfinity : reducer == Reducer::Min ? kInfinity : 0;
+    static constexpr float kIdentity = reducer == Reducer::Max       ? -kInfinity
+                                       : reducer == Reducer::Min     ? kInfinity
+                                       : reducer == Reducer::Product ? 1
+                                                                     : 0;
 
     template <typename V>
     static HWY_INLINE V term(V x) {
@@ -35,35 +42,33 @@ struct Fold {
     static HWY_INLINE Floats merge(Floats x, Floats y) {
         if constexpr (reducer == Reducer::Max) return lanes::larger(x, y);
         if constexpr (reducer == Reducer::Min) return lanes::smaller(x, y);
+        if constexpr (reducer == Reducer::Product) return hn::Mul(x, y);
         return hn::Add(x, y);
     }
 
     static HWY_INLINE float across(Floats x) {
         if constexpr (kIdentity == 0) return lanes::sumOf(x);
+        if constexpr (kIdentity == 1) {
+            HWY_ALIGN float factors[kCount];
+            hn::Store(x, kTag, factors);
+            return std::accumulate(factors, factors + kCount, 1.0F, std::multiplies());
+        }
         if (!hn::AllTrue(kTag, hn::Eq(x, x))) return std::numeric_limits<float>::quiet_NaN();
         return hn::GetLane(reducer == Reducer::Max ? hn::MaxOfLanes(kTag, x) : hn::MinOfLanes(kTag, x));
     }
 };
 
-/// Pairs are common, as complex numbers, and far too short for a vector each.
-template <typename F>
-int64_t foldPairs(const float* x, int64_t rows, float* totals) {
-    int64_t row = 0;
-#if HWY_TARGET != HWY_SCALAR
-    for (; row + kCount <= rows; row += kCount) {
-        const Floats low = F::term(hn::LoadU(kTag, x + 2 * row));
-        const Floats high = F::term(hn::LoadU(kTag, x + 2 * row + kCount));
-        hn::StoreU(F::merge(hn::ConcatEven(kTag, high, low), hn::ConcatOdd(kTag, high, low)), kTag, totals + row);
-    }
-#else
-    (void)x, (void)rows, (void)totals;
-#endif
-    return row;
-}
-
 template <typename F>
 void foldRows(const float* x, int64_t rows, int64_t size, float* totals) {
-    for (int64_t row = size == 2 ? foldPairs<F>(x, rows, totals) : 0; row < rows; ++row) {
+    int64_t row = 0;
+    for (; size < lanes::kShortestRowAlone && row + kCount <= rows; row += kCount) {
+        Floats total = lanes::all(F::kIdentity);
+        for (int64_t k = 0; k < size; ++k) {
+            total = F::merge(total, F::term(hn::GatherIndex(kTag, x + row * size + k, lanes::rowStarts(size))));
+        }
+        hn::StoreU(total, kTag, totals + row);
+    }
+    for (; row < rows; ++row) {
         const auto term = [values = x + row * size](auto at) HWY_ATTR { return F::term(at.load(values)); };
         totals[row] = F::across(
             lanes::fold(size, F::kIdentity, term, [](Floats a, Floats b) HWY_ATTR { return F::merge(a, b); }));
@@ -103,16 +108,86 @@ void foldSlabs(const Reduction::Slabs& slabs, const float* x, float* totals) {
     }
 }
 
+/// The powers are taken relative to the maximum, unless that is infinite and so is the result.
+void foldLogSumExp(const Reduction::Slabs& slabs, const float* x, float* totals) {
+    const int64_t size = slabs.size;
+    const int64_t inner = slabs.inner;
+    const auto shiftFor = [](Floats largest) HWY_ATTR { return hn::IfThenElseZero(hn::IsFinite(largest), largest); };
+    const auto finish = [](Floats sum, Floats shift) HWY_ATTR { return hn::Add(math::log(kTag, sum), shift); };
+    foldSlabs<Reducer::Max>(slabs, x, totals);
+    for (int64_t slab = 0; slab < slabs.outer; ++slab, x += size * inner, totals += inner) {
+        if (inner == 1) {
+            const Floats shift = shiftFor(lanes::all(*totals));
+            const float sum =
+                lanes::sum(size, [&](auto at) HWY_ATTR { return math::exp(kTag, hn::Sub(at.load(x), shift)); });
+            *totals = hn::GetLane(finish(lanes::all(sum), shift));
+            continue;
+        }
+        lanes::forEach(0, slabs.columns, [&](auto at) HWY_ATTR {
+            const Floats shift = shiftFor(at.load(totals));
+            Floats sum = lanes::all(0);
+            for (int64_t row = 0; row < size; ++row)
+                sum = hn::Add(sum, math::exp(kTag, hn::Sub(at.load(x + row * inner), shift)));
+            at.store(finish(sum, shift), totals);
+        });
+    }
+}
+
 void reduceFloats(const ReduceRule& rule, const Reduction::Slabs& slabs, const void* source, void* target) {
     using enum Reducer;
-    static constexpr std::array kFolds = {foldSlabs<Sum>, foldSlabs<AbsSum>, foldSlabs<SquareSum>, foldSlabs<Max>,
-                                          foldSlabs<Min>};
+    static constexpr std::array kFolds = {foldSlabs<Sum>, foldSlabs<AbsSum>,  foldSlabs<SquareSum>, foldSlabs<Max>,
+                                          foldSlabs<Min>, foldSlabs<Product>, foldLogSumExp};
     kFolds[static_cast<size_t>(rule.reducer)](slabs, static_cast<const float*>(source), static_cast<float*>(target));
+}
+
+HWY_INLINE auto isExtremeOrNaN(Floats values, Floats extreme) {
+    return hn::Or(hn::Eq(values, extreme), hn::IsNaN(values));
+}
+
+/// Slack comes after the row's extreme, so it is never found first.
+int64_t findInRow(const float* x, float extreme) {
+    for (int64_t first = 0;; first += kCount) {
+        const auto lane = hn::FindFirstTrue(kTag, isExtremeOrNaN(hn::LoadU(kTag, x + first), lanes::all(extreme)));
+        if (lane >= 0) return first + lane;
+    }
+}
+
+void findInColumns(const float* x, const AxisSplit& split, int64_t columns, const float* extremes, int64_t* positions) {
+    const hn::RebindToSigned<hn::ScalableTag<float>> integers;
+    for (int64_t first = 0; first < columns; first += kCount) {
+        const Floats extreme = hn::LoadU(kTag, extremes + first);
+        auto found = hn::Zero(integers);
+        for (auto row = static_cast<int32_t>(split.size); row-- > 0;) {
+            const auto hits = isExtremeOrNaN(hn::LoadU(kTag, x + row * split.inner + first), extreme);
+            found = hn::IfThenElse(hn::RebindMask(integers, hits), hn::Set(integers, row), found);
+        }
+        HWY_ALIGN int32_t rows[kCount];
+        hn::Store(found, integers, rows);
+        std::copy_n(rows, std::min(kCount, columns - first), positions + first);
+    }
 }
 
 }  // namespace
 
 Reduction::Kernel findFloatReductionKernel() { return reduceFloats; }
+
+// The extremes are found first, and then their places, a few lines at a time so that these are still in cache.
+void locateExtremes(const float* x, const AxisSplit& split, Extreme extreme, int64_t first, int64_t last,
+                    int64_t* positions) {
+    constexpr int64_t kColumns = 4 * kCount;
+    const auto fold = extreme == Extreme::Largest ? foldSlabs<Reducer::Max> : foldSlabs<Reducer::Min>;
+    HWY_ALIGN float extremes[kColumns] = {};
+    for (int64_t columns = 1; first < last; first += columns) {
+        const float* start = x + split.startOf(first);
+        if (split.inner > 1) columns = std::min({kColumns, last - first, split.inner - first % split.inner});
+        fold({1, split.size, split.inner, columns}, start, extremes);
+        if (split.inner > 1) {
+            findInColumns(start, split, columns, extremes, positions + first);
+        } else {
+            positions[first] = findInRow(start, extremes[0]);
+        }
+    }
+}
 
 }  // namespace gyre::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -121,6 +196,12 @@ HWY_AFTER_NAMESPACE();
 namespace gyre::kernels {
 
 HWY_EXPORT(findFloatReductionKernel);
+HWY_EXPORT(locateExtremes);
+
+void findFloatExtremes(const float* x, const AxisSplit& split, Extreme extreme, int64_t first, int64_t last,
+                       int64_t* positions) {
+    HWY_DYNAMIC_DISPATCH(locateExtremes)(x, split, extreme, first, last, positions);
+}
 
 Reduction::Kernel floatReductionKernel() { return HWY_DYNAMIC_DISPATCH(findFloatReductionKernel)(); }
 
