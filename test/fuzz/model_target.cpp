@@ -1,0 +1,113 @@
+// Work that is huge but allowed is no fault, so loops are cut short here and tensors are kept small.
+
+#include <gyre/net.hpp>
+
+#include "fuzz/message_tree.hpp"
+#include "fuzz/targets.hpp"
+#include "importer/onnx.hpp"
+#include "kernels/simd_targets.hpp"
+#include "support/fuzz_seed.hpp"
+#include "support/tensors.hpp"
+#include "support/wire.hpp"
+
+#include <hwy/targets.h>
+
+namespace gyre::fuzz {
+namespace {
+
+namespace wire = test::wire;
+
+constexpr size_t kMemoryLimit = 1 << 20;
+constexpr double kMaxElements = 1 << 14;
+constexpr int64_t kMaxTrips = 4;
+
+/// Gives each Loop among the owner's nodes the trip count min(M, kMaxTrips).
+void boundLoops(Field& owner, int nodeField, int& count) {
+    const std::string value = wire::bytes(OfAttribute::Name, "value") +
+                              wire::bytes(OfAttribute::Tensor, wire::tensor(test::scalar(kMaxTrips)));
+    std::vector<Field> added;
+    for (Field* node : owner.all(nodeField)) {
+        const std::vector<Field*> inputs = node->all(OfNode::Input);
+        if (node->text(OfNode::Operator) != "Loop") continue;
+        std::string trips = "fuzz/trips_" + std::to_string(count++);
+        added.push_back(makeNode(nodeField, "Constant", {}, trips, wire::bytes(OfNode::Attribute, value)));
+        if (!inputs.empty() && !inputs[0]->bytes.empty()) {
+            added.push_back(makeNode(nodeField, "Min", {inputs[0]->bytes, trips}, trips + "/least"));
+            trips += "/least";
+        }
+        (inputs.empty() ? node->children.emplace_back() : *inputs[0]) = Field::ofBytes(OfNode::Input, trips);
+    }
+    owner.children.insert(owner.children.end(), added.begin(), added.end());
+}
+
+void boundLoops(Field& field, int& count) {
+    for (Field& child : field.children) boundLoops(child, count);
+    if (field.kind == Kind::Graph) boundLoops(field, OfGraph::Node, count);
+    if (field.kind == Kind::Function) boundLoops(field, OfFunction::Node, count);
+}
+
+/// Sparse tensors are made dense while loading, before the Net has a memory limit.
+bool hasLargeSparseTensor(Field& model) {
+    for (Field* sparse : model.descendants(Kind::Sparse)) {
+        double total = 1;
+        for (const Field* size : sparse->all(OfSparse::Dims)) {
+            if (size->wireType != Field::Varint) return true;
+            total *= static_cast<double>(size->integer);
+        }
+        if (total > kMaxElements) return true;
+    }
+    return false;
+}
+
+Tensor makeInput(const TensorInfo& input) {
+    Shape shape = input.shape.value_or(Shape{2, 3});
+    double total = 1;
+    for (int64_t& size : shape) {
+        if (size < 0) size = 2;
+        total *= static_cast<double>(size);
+    }
+    if (total > kMaxElements) throw ResourceError("the input is too large to fuzz");
+    return test::randomTensor(shape, input.type, -1, 1);
+}
+
+void run(const std::string& bytes, const std::vector<Field*>& givenInputs, bool fusion) {
+    Net net = readNetFromONNX(bytes.data(), bytes.size());
+    net.setNumThreads(1);
+    net.setMemoryLimit(kMemoryLimit);
+    net.enableFusion(fusion);
+    test::seedRandom("");
+    for (size_t k = 0; k < net.inputs().size(); ++k) {
+        const TensorInfo& input = net.inputs()[k];
+        const std::string given = k < givenInputs.size() ? givenInputs[k]->encodeChildren() : "";
+        engine::ByteSource source(given);
+        net.setInput(given.empty() ? makeInput(input) : engine::readTensorProto(source), input.name);
+    }
+    std::vector<Tensor> outputs;
+    net.forward(outputs);
+    net.forward(outputs);
+    net.profile();
+}
+
+}  // namespace
+
+void model(std::string_view bytes) {
+    // The length picks the settings, so that any finding replays from its file alone.
+    hwy::SetSupportedTargetsForTest(0);
+    static const std::vector<int64_t> targets = hwy::SupportedAndGeneratedTargets();
+    hwy::SetSupportedTargetsForTest(targets[bytes.size() % targets.size()]);
+    const bool fusion = bytes.size() % 7 != 0;
+    try {
+        if (std::optional<Field> tree = parseModel(bytes); !tree) {
+            readNetFromONNX(bytes.data(), bytes.size());
+        } else if (!hasLargeSparseTensor(*tree)) {
+            int loops = 0;
+            boundLoops(*tree, loops);
+            run(tree->encodeChildren(), tree->all(test::kFuzzInputField), fusion);
+        }
+    } catch (const Error&) {
+        // A refusal is a right answer.
+    }
+    hwy::SetSupportedTargetsForTest(0);
+}
+
+}  // namespace gyre::fuzz
