@@ -78,13 +78,14 @@ AxisFilter::AxisFilter(const ResizeAxis& axis, const ResizeMethod& method)
         }
 
         // Taps past an end repeat the pixel there, so their weights join its own.
-        const int64_t lowest = static_cast<int64_t>(std::floor(exact)) - reach + 1;
+        const double centre = std::clamp(exact, -1.0, static_cast<double>(axis.input));
+        const int64_t lowest = static_cast<int64_t>(std::floor(centre)) - reach + 1;
         firsts[x] = std::clamp<int64_t>(lowest, 0, axis.input - taps);
         double total = 0;
         for (int64_t pixel = lowest; pixel < lowest + 2 * reach; ++pixel) {
             const int64_t taken = std::clamp<int64_t>(pixel, 0, last);
             if (method.excludeOutside && taken != pixel) continue;
-            const double distance = (static_cast<double>(pixel) - exact) * narrowing;
+            const double distance = (static_cast<double>(pixel) - centre) * narrowing;
             const double weight = weightAt(distance, method.interpolation, method.cubicParameter);
             weights[(taken - firsts[x]) * axis.output + x] += weight;
             total += weight;

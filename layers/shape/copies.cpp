@@ -53,30 +53,80 @@ public:
 
     void finalize(const Inputs& in, const Outputs& out) override {
         const size_t axis = resolveAxis(axis_, out[0].rank());
+        chooseBands(out[0], axis);
         int64_t offset = 0;
         parts_.reserve(in.size());
         for (const TensorView& input : in) {
-            parts_.push_back({offset, {sizeOf(input.type), input.shape, input.strides, out[0].strides}});
-            if (input.total() != 0) offset += input.shape[axis] * out[0].strides[axis];
+            Part& part = parts_.emplace_back();
+            if (input.total() == 0) continue;
+            Shape shape = input.shape;
+            part.offset = offset;
+            offset += shape[axis] * out[0].strides[axis];
+            if (bands_ > 1) {
+                shape[bandAxis_] = bandLength_;
+                part.copyBand = {sizeOf(input.type), shape, input.strides, out[0].strides};
+                shape[bandAxis_] = input.shape[bandAxis_] - (bands_ - 1) * bandLength_;
+            }
+            part.copyRest = {sizeOf(input.type), shape, input.strides, out[0].strides};
         }
     }
 
     void forward(const ForwardArgs& args) override {
-        const auto& [in, out, internals, pool] = args;
-        for (size_t k = 0; k < parts_.size(); ++k) {
-            void* place = addressOf(out[0], parts_[k].offset);
-            if (in[k].data != place) parts_[k].copy.run(in[k].data, place, pool);
+        if (bands_ == 1) {
+            for (size_t k = 0; k < parts_.size(); ++k) {
+                void* place = addressOf(args.out[0], parts_[k].offset);
+                if (args.in[k].data != place) parts_[k].copyRest.run(args.in[k].data, place, args.pool);
+            }
+            return;
         }
+        args.pool.parallelFor(bands_, 0.1 * kBandBytes, [&](int64_t first, int64_t last, int /*worker*/) {
+            for (int64_t band = first; band < last; ++band) copyBand(args, band);
+        });
     }
 
 private:
+    /// Half of a small L1, which leaves the other half to the inputs.
+    static constexpr int64_t kBandBytes = 16 << 10;
+
     struct Part {
-        int64_t offset;
-        kernels::StridedCopy copy;
+        int64_t offset = 0;
+        kernels::StridedCopy copyBand;
+        /// The last band, which is everything if there is only one.
+        kernels::StridedCopy copyRest;
     };
+
+    /// Where the parts alternate in memory, each would pass over all of the output. So a large one is written in
+    /// bands along an outer axis, which stay in cache until every part has been there.
+    void chooseBands(const TensorSpec& output, size_t axis) {
+        constexpr int64_t kFewestBands = 8;
+        for (size_t other = 0; other < output.rank() && output.total() != 0; ++other) {
+            if (other == axis || output.strides[other] < output.strides[axis] * output.shape[axis]) continue;
+            const int64_t length =
+                ceilDiv(kBandBytes, output.strides[other] * static_cast<int64_t>(sizeOf(output.type)));
+            const int64_t bands = ceilDiv(output.shape[other], length);
+            if (bands < kFewestBands || (bands_ > 1 && output.strides[other] < output.strides[bandAxis_])) continue;
+            bandAxis_ = other;
+            bandLength_ = length;
+            bands_ = bands;
+        }
+    }
+
+    void copyBand(const ForwardArgs& args, int64_t band) const {
+        const int64_t start = band * bandLength_;
+        for (size_t k = 0; k < parts_.size(); ++k) {
+            const Part& part = parts_[k];
+            if (args.in[k].total() == 0) continue;
+            const void* source = addressOf(args.in[k], start * args.in[k].strides[bandAxis_]);
+            void* place = addressOf(args.out[0], part.offset + start * args.out[0].strides[bandAxis_]);
+            if (source != place) (band + 1 < bands_ ? part.copyBand : part.copyRest).run(source, place);
+        }
+    }
 
     int64_t axis_;
     std::vector<Part> parts_;
+    size_t bandAxis_ = 0;
+    int64_t bandLength_ = 0;
+    int64_t bands_ = 1;
 };
 
 /// Moves values between the channels of a deep tensor [N, C * B * B, H, W] and the B x B blocks of a wide one
@@ -130,6 +180,14 @@ private:
     kernels::StridedCopy copy_;
 };
 
+/// Whether large parts would each fill single places along the innermost axis. It is faster to lay them end to end,
+/// where they can be computed, and to transpose them all at once if a reader needs that.
+bool stacksPlanes(const TensorSpec& output, size_t axis, size_t parts) {
+    constexpr int64_t kSmallestPlane = 1024;
+    const auto count = static_cast<int64_t>(parts);
+    return output.strides[axis] == 1 && output.shape[axis] == count && output.total() >= count * kSmallestPlane;
+}
+
 }  // namespace
 
 Concatenation concatenate(const std::vector<TensorSpec>& parts, int64_t axisAttribute) {
@@ -165,6 +223,11 @@ Concatenation concatenate(const std::vector<TensorSpec>& parts, int64_t axisAttr
     shape[axis] = length;
     whole.output = largestPermuted != nullptr && permutedLead >= 0 ? laidOutLike(*largestPermuted, shape)
                                                                    : TensorSpec(largest->type, shape);
+    if (stacksPlanes(whole.output, axis, parts.size())) {
+        // A longer stride than any other puts the axis outermost.
+        whole.output.strides[axis] = whole.output.total();
+        whole.output.strides = whole.output.compactStrides();
+    }
     for (int64_t& offset : whole.offsets) offset *= whole.output.strides[axis];
     return whole;
 }

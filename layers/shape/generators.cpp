@@ -48,6 +48,16 @@ public:
     void forward(const ForwardArgs& args) override { *args.out[0].as<int64_t>() = args.in[0].total(); }
 };
 
+/// Optional types are not supported, so the input is a tensor or left out.
+class OptionalHasElementLayer final : public Layer {
+public:
+    MemoryShapes getMemoryShapes(const Inputs& in) const override {
+        return {.outputs = {{DataType::Bool, {}}}, .access = std::vector(in.size(), Access::None)};
+    }
+
+    void forward(const ForwardArgs& args) override { *args.out[0].as<bool>() = args.in.has(0); }
+};
+
 class ConstantOfShapeLayer final : public Layer {
 public:
     explicit ConstantOfShapeLayer(NodeReader& node) {
@@ -178,6 +188,8 @@ private:
 void registerGeneratorLayers(Registry& registry) {
     registry.add<ShapeLayer>(movingElements({"Shape", "data", "shape"}));
     registry.add<SizeLayer>(movingElements({"Size", "data", "size"}));
+    registry.add<OptionalHasElementLayer>(
+        movingElements({.name = "OptionalHasElement", .inputs = "input?", .since = 18}));
     registry.add<ConstantOfShapeLayer>(
         {.name = "ConstantOfShape", .inputs = "input", .types = kIndices, .since = 9, .takesFloat16 = true});
     registry.add<RangeLayer>(

@@ -307,6 +307,7 @@ public:
 
 void registerViewLayers(Registry& registry) {
     registry.add<IdentityLayer>(movingElements({"Identity", "input", "output"}));
+    registry.add<IdentityLayer>(movingElements({.name = "OptionalGetElement", .inputs = "input", .since = 18}));
     registry.add<ReshapeLayer>(movingElements({"Reshape", "data shape", "reshaped"}));
     registry.add<FlattenLayer>(movingElements({"Flatten", "input", "output"}));
     registry.add<SqueezeLayer>(movingElements({"Squeeze", "data axes?", "squeezed"}));

@@ -20,7 +20,9 @@ using Axis = StridedCopy::Axis;
 
 #if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128 || HWY_HAVE_SCALABLE
 
-StridedCopy::Kernel findTranspose(const Axis& /*rows*/, const Axis& /*columns*/) { return nullptr; }
+StridedCopy::Kernel findVectorKernel(const Axis& /*rows*/, const Axis& /*columns*/, int64_t /*bytes*/) {
+    return nullptr;
+}
 
 #else
 
@@ -121,7 +123,55 @@ void deinterleave(const Axis* axes, size_t /*bytes*/, const std::byte* source, s
     }
 }
 
-StridedCopy::Kernel findTranspose(const Axis& rows, const Axis& columns) {
+/// For rows that take every other element of the source, as the halves of a channel shuffle do.
+void takeEveryOther(const Axis* axes, size_t /*bytes*/, const std::byte* source, std::byte* target) {
+    const hn::FixedTag<float, kWideTile> d;
+    const Axis planes = axes[0], rows = axes[1];
+    const int64_t last = axes[2].size - kWideTile;
+    for (int64_t plane = 0; plane < planes.size; ++plane) {
+        for (int64_t row = 0; row < rows.size; ++row) {
+            const float* from = words(source + plane * planes.sourceStep + row * rows.sourceStep);
+            float* to = words(target + plane * planes.targetStep + row * rows.targetStep);
+            for (int64_t k = 0; k < last; k += kWideTile) {
+                hn::StoreU(hn::ConcatEven(d, hn::LoadU(d, from + 2 * k + kWideTile), hn::LoadU(d, from + 2 * k)), d,
+                           to + k);
+            }
+            // The last vectors end with the last element, not with the gap after it.
+            from += 2 * last - 1;
+            hn::StoreU(hn::ConcatOdd(d, hn::LoadU(d, from + kWideTile), hn::LoadU(d, from)), d, to + last);
+        }
+    }
+}
+
+/// For pieces of at least Width bytes that are too short to pay for a call of memcpy.
+template <int64_t Width>
+void copyShortPieces(const Axis* axes, size_t bytes, const std::byte* source, std::byte* target) {
+    const hn::FixedTag<uint8_t, Width> d;
+    const Axis planes = axes[0], rows = axes[1], columns = axes[2];
+    const int64_t last = static_cast<int64_t>(bytes) - Width;
+    for (int64_t plane = 0; plane < planes.size; ++plane) {
+        for (int64_t row = 0; row < rows.size; ++row) {
+            const auto* from =
+                reinterpret_cast<const uint8_t*>(source) + plane * planes.sourceStep + row * rows.sourceStep;
+            auto* to = reinterpret_cast<uint8_t*>(target) + plane * planes.targetStep + row * rows.targetStep;
+            for (int64_t column = 0; column < columns.size;
+                 ++column, from += columns.sourceStep, to += columns.targetStep) {
+                for (int64_t k = 0; k < last; k += Width) hn::StoreU(hn::LoadU(d, from + k), d, to + k);
+                hn::StoreU(hn::LoadU(d, from + last), d, to + last);
+            }
+        }
+    }
+}
+
+StridedCopy::Kernel findVectorKernel(const Axis& rows, const Axis& columns, int64_t bytes) {
+    constexpr int64_t kLongestShortPiece = 512;
+    if (bytes >= 16 && bytes <= kLongestShortPiece) {
+        return bytes >= kWideTile * kWord ? copyShortPieces<kWideTile * kWord> : copyShortPieces<16>;
+    }
+    if (bytes != kWord || columns.targetStep != kWord) return nullptr;
+    if (rows.sourceStep != kWord) {
+        return columns.sourceStep == 2 * kWord && columns.size > kWideTile ? takeEveryOther : nullptr;
+    }
     if (rows.size >= 4 && columns.size >= kWideTile) return transposeTiles<kWideTile>;
     if (rows.size >= 4 && columns.size >= 4) return transposeTiles<4>;
     if (rows.size >= kWideTile && rows.targetStep == columns.size * kWord) {
@@ -161,7 +211,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace gyre::kernels {
 
-HWY_EXPORT(findTranspose);
+HWY_EXPORT(findVectorKernel);
 HWY_EXPORT(convertHalves);
 
 namespace {
@@ -214,9 +264,6 @@ StridedCopy::Kernel plainKernel(size_t bytes, bool fills) {
         case 4: return fills ? fillRows<uint32_t> : copyPieces<4>;
         case 8: return fills ? fillRows<uint64_t> : copyPieces<8>;
         case 12: return copyPieces<12>;
-        case 16: return copyPieces<16>;
-        case 32: return copyPieces<32>;
-        case 64: return copyPieces<64>;
         default: return copyPieces<0>;
     }
 }
@@ -268,23 +315,24 @@ void StridedCopy::chooseKernel() {
     const bool fills = columns->sourceStep == 0 && columns->targetStep == piece;
     kernel_ = plainKernel(pieceBytes_, fills);
     name_ = fills ? "fill" : "strided";
-    if (fills || pieceBytes_ > sizeof(uint64_t)) return;
+    if (fills) return;
 
+    // Small pieces are read along the axis that has them side by side, if there is one, to use whole cache lines.
+    const bool isSmall = pieceBytes_ <= sizeof(uint64_t);
     Axis* const adjacent =
         std::find_if(axes_.data(), columns, [&](const Axis& axis) { return axis.sourceStep == piece; });
-    if (adjacent != columns) {
-        std::rotate(adjacent, adjacent + 1, columns);
-        const bool wholeWords = std::all_of(axes_.data(), columns + 1, [](const Axis& axis) {
-            return (axis.sourceStep | axis.targetStep) % static_cast<int64_t>(sizeof(float)) == 0;
-        });
-        if (pieceBytes_ == sizeof(float) && wholeWords && columns->targetStep == piece) {
-            if (const Kernel transpose = HWY_DYNAMIC_DISPATCH(findTranspose)(*rows, *columns)) {
-                kernel_ = transpose;
-                name_ = "transpose";
-                return;
-            }
-        }
+    const bool transposes = isSmall && adjacent != columns;
+    if (transposes) std::rotate(adjacent, adjacent + 1, columns);
+    const bool wholeWords = std::all_of(axes_.data(), columns + 1, [](const Axis& axis) {
+        return (axis.sourceStep | axis.targetStep) % static_cast<int64_t>(sizeof(float)) == 0;
+    });
+    const Kernel inVectors = HWY_DYNAMIC_DISPATCH(findVectorKernel)(*rows, *columns, piece);
+    if (inVectors != nullptr && (wholeWords || !isSmall)) {
+        kernel_ = inVectors;
+        if (transposes) name_ = "transpose";
+        return;
     }
+    if (!isSmall) return;
     // Starting a loop costs as much as copying a few elements.
     constexpr int64_t kShortLoop = 8;
     if (columns->size < kShortLoop && rows->size > columns->size) std::swap(*rows, *columns);

@@ -51,7 +51,7 @@ namespace gyre::kernels::HWY_NAMESPACE {
 using Floats = hn::CappedTag<float, 16>;
 using Bytes = hn::CappedTag<uint8_t, 32>;
 
-/// Reduces the windows of a row, `Vectors` vectors of channels at a time.
+/// Reduces the windows of a row, four vectors at a time: of one pixel if it has that many channels, else of four.
 template <class D, bool IsMax>
 class VectorPool {
 public:
@@ -60,25 +60,40 @@ public:
     static void run(const PooledRow& row) {
         const auto lanes = static_cast<int64_t>(hn::Lanes(D()));
         const int64_t channels = row.pooling.channels;
+        const int64_t inFours = channels / (4 * lanes) * (4 * lanes);
+        const int64_t lastVector = (channels - 1) / lanes * lanes;
         const WindowAxis axis = row.axis;
-        T* output = static_cast<T*>(row.output);
-        for (int64_t x = 0; x < axis.output; ++x, output += channels) {
-            const IndexRange taps = axis.tapsInside(x);
+        for (int64_t x = 0, pixels = 0; x < axis.output; x += pixels) {
+            const bool fourFit =
+                x + 4 <= axis.output && axis.start(x) >= 0 && axis.start(x + 3) + axis.span() <= axis.input;
+            const IndexRange taps = fourFit ? IndexRange{0, axis.kernel} : axis.tapsInside(x);
             const int64_t first = taps.size() == 0 ? 0 : axis.start(x) + taps.first * axis.dilation;
-            const T* source = static_cast<const T*>(row.image) + first * channels;
-            const float divisor = IsMax ? 1 : static_cast<float>(row.divisor(x, taps));
-            int64_t c = 0;
-            for (; c + 4 * lanes <= channels; c += 4 * lanes) {
-                reduce<4>(row, source + c, taps.size(), divisor, output + c, 4 * lanes);
+            const Windows windows{row,
+                                  static_cast<const T*>(row.image) + first * channels,
+                                  taps.size(),
+                                  IsMax ? 1 : static_cast<float>(row.divisor(x, taps)),
+                                  static_cast<T*>(row.output) + x * channels,
+                                  (axis.output - x) * channels};
+            // A pixel's last vector may spill into the next pixel, so it is written before that one's first.
+            pixels = fourFit && inFours == 0 ? 4 : 1;
+            for (int64_t c = lastVector; c >= inFours; c -= lanes) {
+                pixels == 4 ? reduce<4>(windows, c, axis.stride * channels, channels) : reduce<1>(windows, c, 0, 0);
             }
-            for (; c + lanes < channels; c += 2 * lanes) {
-                reduce<2>(row, source + c, taps.size(), divisor, output + c, channels - c);
-            }
-            if (c < channels) reduce<1>(row, source + c, taps.size(), divisor, output + c, channels - c);
+            for (int64_t c = 0; c < inFours; c += 4 * lanes) reduce<4>(windows, c, lanes, lanes);
         }
     }
 
 private:
+    /// From one pixel on: its first tap, and its outputs with the room that is left in the row.
+    struct Windows {
+        const PooledRow& row;
+        const T* source;
+        int64_t taps;
+        float divisor;
+        T* output;
+        int64_t room;
+    };
+
     static HWY_INLINE hn::Vec<D> add(hn::Vec<D> result, hn::Vec<D> value) {
         if constexpr (!IsMax) {
             return hn::Add(result, value);
@@ -89,33 +104,29 @@ private:
         }
     }
 
-    /// Writes no more than `room` outputs.
     template <int Vectors>
-    static HWY_INLINE void reduce(const PooledRow& row, const T* source, int64_t taps, float divisor, T* output,
-                                  int64_t room) {
+    static HWY_INLINE void reduce(const Windows& windows, int64_t channel, int64_t sourceStep, int64_t outputStep) {
         using Limits = std::numeric_limits<T>;
         const D d;
-        const auto lanes = static_cast<int64_t>(hn::Lanes(d));
-        const int64_t channels = row.pooling.channels;
-        const int64_t step = taps > 1 ? row.axis.dilation * channels : 0;
+        const int64_t channels = windows.row.pooling.channels;
+        const int64_t tapStep = windows.taps > 1 ? windows.row.axis.dilation * channels : 0;
+        const T lowest = Limits::has_infinity ? static_cast<T>(-Limits::infinity()) : Limits::min();
         hn::Vec<D> results[Vectors];
-        for (auto& result : results) {
-            result = hn::Set(d, static_cast<T>(!IsMax                 ? 0
-                                               : Limits::has_infinity ? -Limits::infinity()
-                                                                      : Limits::min()));
-        }
-        for (const int64_t pixel : row.sourceRows) {
-            const T* tap = source + pixel * channels;
-            for (int64_t k = 0; k < taps; ++k, tap += step) {
-                for (int v = 0; v < Vectors; ++v) results[v] = add(results[v], hn::LoadU(d, tap + v * lanes));
+        for (auto& result : results) result = IsMax ? hn::Set(d, lowest) : hn::Zero(d);
+        for (const int64_t pixel : windows.row.sourceRows) {
+            const T* tap = windows.source + pixel * channels + channel;
+            for (int64_t k = 0; k < windows.taps; ++k, tap += tapStep) {
+                for (int v = 0; v < Vectors; ++v) results[v] = add(results[v], hn::LoadU(d, tap + v * sourceStep));
             }
         }
-        for (int v = 0; v < Vectors; ++v) {
-            if constexpr (!IsMax) results[v] = hn::Div(results[v], hn::Set(d, divisor));
-            if (room >= (v + 1) * lanes) {
-                hn::StoreU(results[v], d, output + v * lanes);
+#pragma GCC unroll 4
+        for (int v = 0; v < Vectors; ++v, channel += outputStep) {
+            if constexpr (!IsMax) results[v] = hn::Div(results[v], hn::Set(d, windows.divisor));
+            const auto room = static_cast<size_t>(windows.room - channel);
+            if (HWY_LIKELY(room >= hn::Lanes(d))) {
+                hn::StoreU(results[v], d, windows.output + channel);
             } else {
-                storeFirst(results[v], d, output + v * lanes, static_cast<size_t>(room - v * lanes));
+                storeFirst(results[v], d, windows.output + channel, room);
             }
         }
     }

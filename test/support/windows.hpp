@@ -16,7 +16,7 @@ struct RandomWindow {
             pads[axis] = randomInt(0, kernel[axis] - 1);
             pads[axes + axis] = randomInt(0, kernel[axis] - 1);
             const int64_t span = (kernel[axis] - 1) * dilations[axis] + 1;
-            image.push_back(span + randomInt(0, 6 / axes));
+            image.push_back(span + randomInt(0, axis + 1 == axes ? 18 / axes : 2));
             const int64_t room = image[axis] + pads[axis] + pads[axes + axis] - span;
             int64_t count = (room + (roundsUp ? strides[axis] - 1 : 0)) / strides[axis] + 1;
             if ((count - 1) * strides[axis] >= image[axis] + pads[axis] && roundsUp) --count;

@@ -106,6 +106,18 @@ TEST_CASE("Split's parts are those that Concat joins", "[shape]") {
     }
 }
 
+TEST_CASE("Concat joins large parts that alternate in memory", "[shape]") {
+    const Shape widths = GENERATE(Shape{1, 1, 1}, Shape{24, 0, 13}, Shape{0, 40, 0});
+    const Tensor whole = counting({2, widths[0] + widths[1] + widths[2], 37, 41});
+    const std::vector<Tensor> parts = runNode({"Split", {whole, sizesOf(widths)}, {{"axis", 1}}, 13, 3});
+    for (int trial = 0; trial < 8; ++trial)
+        CHECK_THAT(runOne({"Concat", parts, {{"axis", 1}}, 13, 1, 3}), IsEqualTo(whole));
+
+    const Tensor plane = counting({40, 50, 1});
+    CHECK_THAT(runOne({"Concat", {plane, plane}, {{"axis", 2}}}),
+               IsEqualTo(runOperator("Tile", {plane, ints({1, 1, 2})})));
+}
+
 TEST_CASE("Split and Concat check their sizes", "[shape]") {
     const Tensor data = counting({7});
     CHECK(runNode({"Split", {data}, {{"num_outputs", 3}}, 18, 3})[2].shape() == Shape{1});
@@ -217,6 +229,9 @@ TEST_CASE("Generators follow their few numbers", "[shape]") {
     const Tensor data = counting({2, 3, 4});
     CHECK_THAT(runOperator("Shape", {data}, {{"start", -2}, {"end", 9}}), IsEqualTo(ints({3, 4})));
     CHECK_THAT(runOperator("Shape", {data}, {{"start", 2}, {"end", 1}}), IsEqualTo(ints({})));
+    CHECK_THAT(runOperator("OptionalHasElement", {data}, {}, 18), IsEqualTo(scalar(true)));
+    CHECK_THAT(runOperator("OptionalHasElement", {}, {}, 18), IsEqualTo(scalar(false)));
+    CHECK_THAT(runOperator("OptionalGetElement", {data}, {}, 18), IsEqualTo(data));
     CHECK_THAT(runOperator("Size", {data}), IsEqualTo(scalar(int64_t{24})));
     CHECK_THAT(runOperator("ConstantOfShape", {ints({2})}, {{"value", ints({5})}}), IsEqualTo(ints({5, 5})));
     CHECK_THAT(runOperator("ConstantOfShape", {ints({})}), IsEqualTo(scalar(0.0F)));
