@@ -26,10 +26,11 @@ struct Place {
 
 class GraphImporter {
 public:
-    GraphImporter(const ModelFile& file, TensorReader& tensors, const Registry& registry)
+    GraphImporter(const ModelFile& file, TensorReader& tensors, const Registry& registry, const ExtraOperators* extras)
         : file_(file),
           tensors_(tensors),
           registry_(registry),
+          extras_(extras),
           opsets_(file.model.opset_import()),
           functions_(file, opsets_) {}
 
@@ -199,11 +200,22 @@ private:
                        [&] { return readConstant(name, readAttribute(value, tensors_)); });
     }
 
+    const Operator* findExtra(const proto::NodeProto& source, const Scope& scope) const {
+        const std::string_view domain = canonicalDomain(source.domain());
+        const Operator* extra = extras_ != nullptr ? extras_->find(domain, source.op_type()) : nullptr;
+        if (extra == nullptr) return nullptr;
+        const int opset = scope.body.opsets.find(domain).value_or(1);
+        const int served = domain.empty() ? std::clamp(opset, kOldestOpset, kNewestOpset) : opset;
+        return registry_.find(domain, source.op_type(), served) == nullptr ? extra : nullptr;
+    }
+
     void addOperator(const proto::NodeProto& source, Node node, const NamedAttributes& attributes, Scope& scope,
                      Graph& graph) {
         const Place place{source.op_type(), node.name};
+        const Operator* extra = findExtra(source, scope);
         attempt(place, [&] {
-            const ResolvedOperator resolved = resolveOperator(source, scope.body.opsets, registry_);
+            const ResolvedOperator resolved =
+                extra != nullptr ? ResolvedOperator{extra, 1} : resolveOperator(source, scope.body.opsets, registry_);
             node.op = resolved.op;
             node.opset = resolved.opset;
             if (node.op == nullptr) unsupported_.add(resolved.lacking, node.name);
@@ -225,7 +237,7 @@ private:
             for (const std::string& name : source.output()) {
                 node.outputs.push_back(name.empty() ? kNoValue : define(name, scope));
             }
-            if (isUsable) prepareLayer(node);
+            if (isUsable) extra != nullptr ? extras_->prepare(node, result_.model) : prepareLayer(node);
         });
         if (node.prototype == nullptr) return;
         if (!node.subgraphs.empty()) findCaptures(node);
@@ -298,6 +310,7 @@ private:
     const ModelFile& file_;
     TensorReader& tensors_;
     const Registry& registry_;
+    const ExtraOperators* extras_;
     const Opsets opsets_;
     const FunctionTable functions_;
     NodeSorter sorter_;
@@ -312,12 +325,13 @@ private:
 
 }  // namespace
 
-ImportedModel importGraph(const ModelFile& file, TensorReader& tensors, const Registry& registry) {
+ImportedModel importGraph(const ModelFile& file, TensorReader& tensors, const Registry& registry,
+                          const ExtraOperators* extras) {
     if (file.model.opset_import().empty()) {
         failModel("it imports no opset, so it is cut short or older than any ONNX that gyre reads");
     }
     if (file.model.graph().output().empty()) failModel("the graph has no outputs");
-    return GraphImporter(file, tensors, registry).run();
+    return GraphImporter(file, tensors, registry, extras).run();
 }
 
 }  // namespace gyre::engine

@@ -5,10 +5,11 @@
 namespace gyre::engine {
 namespace {
 
-ImportedModel importSource(ByteSource& source, std::optional<std::string> path, const Registry& registry) {
+ImportedModel importSource(ByteSource& source, std::optional<std::string> path, const Registry& registry,
+                           const ExtraOperators* extras) {
     const ModelFile file(source);
     TensorReader tensors(source, file.tables, std::move(path));
-    return importGraph(file, tensors, registry);
+    return importGraph(file, tensors, registry, extras);
 }
 
 /// Inside a catch block: throws the fault again, with Model and Input faults as `blame`.
@@ -19,19 +20,19 @@ ImportedModel importSource(ByteSource& source, std::optional<std::string> path, 
 
 }  // namespace
 
-ImportedModel importOnnxFile(const std::string& path, const Registry& registry) {
+ImportedModel importOnnxFile(const std::string& path, const Registry& registry, const ExtraOperators* extras) {
     try {
         ByteSource source(ByteSource::File{path});
-        return importSource(source, path, registry);
+        return importSource(source, path, registry, extras);
     } catch (...) {
         rethrowAt(path, Fault::Model);
     }
 }
 
-ImportedModel importOnnxBytes(std::string_view bytes, const Registry& registry) {
+ImportedModel importOnnxBytes(std::string_view bytes, const Registry& registry, const ExtraOperators* extras) {
     try {
         ByteSource source(bytes);
-        return importSource(source, std::nullopt, registry);
+        return importSource(source, std::nullopt, registry, extras);
     } catch (...) {
         rethrowAs(Fault::Model);
     }

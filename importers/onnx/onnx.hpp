@@ -22,10 +22,21 @@ struct ImportedModel {
     std::vector<std::string> unsupported;
 };
 
+/// Operators from outside the registry, for the nodes that it has none for.
+class ExtraOperators {
+public:
+    virtual ~ExtraOperators() = default;
+
+    /// Null if there is none. The default domain is "".
+    virtual const Operator* find(std::string_view domain, const std::string& name) const = 0;
+    /// Stands in for prepareLayer, on a node of an operator that find gave.
+    virtual void prepare(Node& node, const Model& model) const = 0;
+};
+
 /// A wrong or unreadable model is a Model fault. The registry must outlive the result.
-ImportedModel importOnnxFile(const std::string& path, const Registry& registry);
+ImportedModel importOnnxFile(const std::string& path, const Registry& registry, const ExtraOperators* extras = nullptr);
 /// The same from memory, where there can be no external data.
-ImportedModel importOnnxBytes(std::string_view bytes, const Registry& registry);
+ImportedModel importOnnxBytes(std::string_view bytes, const Registry& registry, const ExtraOperators* extras = nullptr);
 
 /// A serialised TensorProto. A wrong one is an Input fault.
 Tensor readTensorProto(ByteSource& source);

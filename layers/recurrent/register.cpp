@@ -1,5 +1,6 @@
 #include "core/registry.hpp"
 #include "layers/families.hpp"
+#include "layers/recurrent/class_operators.hpp"
 #include "layers/recurrent/recurrent_layer.hpp"
 
 namespace gyre::engine {
@@ -16,6 +17,7 @@ void registerRecurrentLayers(Registry& registry) {
     registry.add<RecurrentLayer>({"LSTM", kLstmInputs, "Y? Y_h? Y_c? C?", kNumbers, 1, 1, kGyreDomain}, Lstm,
                                  Convention::Gyre);
     registry.add<RecurrentLayer>({"SRU", kSruInputs, "Y? Y_c? C?", kNumbers, 1, 1, kGyreDomain}, Sru, Convention::Gyre);
+    registerLstmClassOperators(registry);
 }
 
 }  // namespace gyre::engine

@@ -126,13 +126,7 @@ cv::Mat blobFromImages(cv::InputArrayOfArrays images, double scalefactor, cv::Si
 
 void blobFromImages(cv::InputArrayOfArrays images, cv::OutputArray blob, double scalefactor, cv::Size size,
                     const cv::Scalar& mean, bool swapRB, bool crop, int ddepth) {
-    std::vector<cv::Mat> pictures;
-    if (images.isMat() || images.isUMat()) {
-        pictures.push_back(images.getMat());
-    } else {
-        images.getMatVector(pictures);
-    }
-    makeBlob(pictures, blob, {scalefactor, size, mean, swapRB, crop, ddepth});
+    makeBlob(matsOf(images), blob, {scalefactor, size, mean, swapRB, crop, ddepth});
 }
 
 void imagesFromBlob(const cv::Mat& blob, cv::OutputArrayOfArrays images) {

@@ -29,12 +29,12 @@ std::string_view adviceFor(const Shape& shape, const Shape& declared) {
                      : "";
 }
 
-void checkShape(const Tensor& tensor, const TensorInfo& input) {
-    if (tensor.type() == DataType::Undefined) failInput("the input '{}' was given no tensor", input.name);
-    if (!input.shape || fits(tensor.shape(), *input.shape)) return;
-    failInput("the input '{}' is {}, expected {}{}{}", input.name, toString(tensor), toString(input),
-              tensor.shape().size() == input.shape->size() ? "" : fmt::format(" of rank {}", input.shape->size()),
-              adviceFor(tensor.shape(), *input.shape));
+void checkShape(DataType type, const Shape& shape, const TensorInfo& input) {
+    if (!input.shape || fits(shape, *input.shape)) return;
+    failInput("the input '{}' is {}{}, expected {}{}{}", input.name, type == DataType::Undefined ? "" : toString(type),
+              shape, toString(input),
+              shape.size() == input.shape->size() ? "" : fmt::format(" of rank {}", input.shape->size()),
+              adviceFor(shape, *input.shape));
 }
 
 Tensor convertExactly(const Tensor& tensor, const TensorInfo& input) {
@@ -64,7 +64,8 @@ Tensor normalized(const Tensor& tensor, const TensorInfo& input, double scale, c
     if (channels > 4) {
         failInput("a mean serves up to 4 channels, but axis 1 of the input '{}' has {}", input.name, channels);
     }
-    const DataType type = input.type == DataType::Float64 ? input.type : DataType::Float32;
+    const DataType wanted = input.type == DataType::Undefined ? tensor.type() : input.type;
+    const DataType type = wanted == DataType::Float64 ? wanted : DataType::Float32;
     Tensor result = tensor.type() == type ? tensor.clone() : tensor.convertedTo(type);
     visitFloat(type, [&]<typename T>(T) { normalize<T>(result, scale, mean, channels); });
     return result;
@@ -72,8 +73,17 @@ Tensor normalized(const Tensor& tensor, const TensorInfo& input, double scale, c
 
 }  // namespace
 
+Shape conformShape(Shape shape, const TensorInfo& input, DataType type) {
+    if (input.shape && input.shape->size() < 2 && shape.size() == 2 && (shape[0] == 1 || shape[1] == 1)) {
+        shape = input.shape->empty() && shape.total() == 1 ? Shape() : Shape{shape.total()};
+    }
+    checkShape(type, shape, input);
+    return shape;
+}
+
 Tensor conformInput(const Tensor& tensor, const TensorInfo& input) {
-    checkShape(tensor, input);
+    if (tensor.type() == DataType::Undefined) failInput("the input '{}' was given no tensor", input.name);
+    checkShape(tensor.type(), tensor.shape(), input);
     if (tensor.type() == input.type || input.type == DataType::Undefined) return tensor;
     if (contains(kFloats, tensor.type()) && contains(kFloats, input.type)) return tensor.convertedTo(input.type);
     if (contains(kIntegers, tensor.type()) && contains(kIntegers, input.type)) return convertExactly(tensor, input);
@@ -83,12 +93,11 @@ Tensor conformInput(const Tensor& tensor, const TensorInfo& input) {
 Tensor conformInput(const cv::Mat& blob, const TensorInfo& input, double scale, const cv::Scalar& mean) {
     if (blob.empty() && blob.dims == 0) failInput("the input '{}' was given an empty Mat", input.name);
     Tensor tensor = toTensor(blob);
-    const Shape& shape = tensor.shape();
-    if (input.shape && input.shape->size() < 2 && shape.size() == 2 && (shape[0] == 1 || shape[1] == 1)) {
-        tensor = tensor.reshaped(input.shape->empty() && tensor.total() == 1 ? Shape() : Shape{tensor.total()});
-    }
-    checkShape(tensor, input);
+    tensor = tensor.reshaped(conformShape(tensor.shape(), input, tensor.type()));
     if (scale != 1 || mean != cv::Scalar()) tensor = normalized(tensor, input, scale, mean);
+    // Layers that were added by hand declare no type, and cv::dnn gives them pictures as float32.
+    if (input.type == DataType::Undefined && tensor.type() == DataType::UInt8)
+        return tensor.convertedTo(DataType::Float32);
     if (tensor.type() == input.type || input.type == DataType::Undefined) return tensor;
     return contains(kFloats, input.type) ? tensor.convertedTo(input.type) : convertExactly(tensor, input);
 }

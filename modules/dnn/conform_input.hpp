@@ -10,8 +10,11 @@ namespace gyre {
 /// other, as do integers that fit. Any other type, or a shape against the declared one, is an InputError.
 Tensor conformInput(const Tensor& tensor, const TensorInfo& input);
 
-/// The same for (blob - mean) * scale. OpenCV 4 lacks some types and the ranks below 2, so here any type converts if no
-/// value changes, and a single row or column serves as a vector.
+/// A Mat's shape as the input takes it. OpenCV 4 has no rank below 2, so a single row or column serves as a vector. A
+/// shape against the declared one is an InputError, which shows `type`.
+Shape conformShape(Shape shape, const TensorInfo& input, DataType type = DataType::Undefined);
+
+/// The input from (blob - mean) * scale. OpenCV 4 lacks some types, so here any type converts if no value changes.
 Tensor conformInput(const cv::Mat& blob, const TensorInfo& input, double scale, const cv::Scalar& mean);
 
 }  // namespace gyre

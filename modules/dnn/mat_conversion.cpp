@@ -43,16 +43,14 @@ Tensor narrowToInt32(const Tensor& tensor) {
 }  // namespace
 
 Tensor toTensor(const cv::Mat& mat) {
-    if (mat.dims == 0 && mat.empty()) return {};
-    const Depth* entry = std::ranges::find(kDepths, mat.depth(), &Depth::depth);
-    if (entry == std::end(kDepths))
-        failUnsupported("a cv::Mat of type {} is not supported", cv::typeToString(mat.type()));
+    if (isUnset(mat)) return {};
+    const DataType type = toDataType(mat.depth());
     Shape shape;
     for (int axis = 0; axis < mat.dims; ++axis) shape.push_back(mat.size[axis]);
     if (mat.channels() > 1) shape.push_back(mat.channels());
-    if (mat.empty()) return {entry->type, shape};
+    if (mat.empty()) return {type, shape};
     const auto owner = std::make_shared<cv::Mat>(mat.isContinuous() ? mat : mat.clone());
-    return Tensor::wrap(entry->type, shape, owner->data, owner);
+    return Tensor::wrap(type, shape, owner->data, owner);
 }
 
 cv::Mat toMat(const Tensor& tensor) {
@@ -79,6 +77,39 @@ cv::Mat toMat(const Tensor& tensor) {
     mat.u->allocatorContext = owner;
     mat.u->refcount = 1;
     return mat;
+}
+
+Shape toShape(const MatShape& sizes) { return std::vector<int64_t>(sizes.begin(), sizes.end()); }
+
+MatShape toMatShape(const Shape& sizes) {
+#if CV_VERSION_MAJOR >= 5
+    if (sizes.empty()) return MatShape::scalar();
+    if (sizes.size() > MatShape::MAX_DIMS) failUnsupported("{} has too many axes for a MatShape", sizes);
+#endif
+    MatShape result;
+    for (const int64_t size : sizes) {
+        if (size > INT_MAX) failUnsupported("{} is too large for a MatShape", sizes);
+        result.push_back(static_cast<int>(size));
+    }
+    return result;
+}
+
+DataType toDataType(MatType type) {
+    const Depth* entry = std::ranges::find(kDepths, type, &Depth::depth);
+    if (entry == std::end(kDepths)) failUnsupported("a cv::Mat of type {} is not supported", cv::typeToString(type));
+    return entry->type;
+}
+
+MatType toMatType(DataType type) {
+    const Depth* entry = std::ranges::find(kDepths, type, &Depth::type);
+    return entry != std::end(kDepths) ? entry->depth : CV_32S;
+}
+
+std::vector<cv::Mat> matsOf(cv::InputArrayOfArrays arrays) {
+    if (arrays.isMat() || arrays.isUMat()) return {arrays.getMat()};
+    std::vector<cv::Mat> mats;
+    arrays.getMatVector(mats);
+    return mats;
 }
 
 void deliverMats(std::vector<cv::Mat> mats, cv::OutputArrayOfArrays target) {

@@ -1,6 +1,7 @@
 #include <gyre/model_info.hpp>
 
 #include "dnn/ports.hpp"
+#include "dnn/user_layer.hpp"
 #include "importer/onnx.hpp"
 #include "layers/builtin_operators.hpp"
 
@@ -24,7 +25,7 @@ std::string toString(const TensorInfo& info) {
 }
 
 ModelInfo inspectONNX(const std::string& path) {
-    engine::ImportedModel imported = engine::importOnnxFile(path, engine::builtinOperators());
+    engine::ImportedModel imported = engine::importOnnxFile(path, engine::builtinOperators(), &userOperators());
     const engine::Model& model = imported.model;
     ModelInfo info;
     for (const engine::Port& port : model.graph.inputs) info.inputs.push_back(describePort(model, port));

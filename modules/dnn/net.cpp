@@ -2,6 +2,7 @@
 #include <gyre/tensor_io.hpp>
 
 #include "dnn/conform_input.hpp"
+#include "dnn/mats.hpp"
 #include "dnn/net_impl.hpp"
 
 #include <algorithm>
@@ -13,33 +14,36 @@ using engine::failUnsupported;
 
 namespace {
 
-void deliver(std::span<const Tensor> results, cv::OutputArrayOfArrays target) {
-    if (target.isMatVector()) {
-        std::vector<cv::Mat> mats;
-        for (const Tensor& result : results) mats.push_back(toMat(result));
-        *static_cast<std::vector<cv::Mat>*>(target.getObj()) = std::move(mats);
-    } else if (target.isUMatVector()) {
-        auto& mats = *static_cast<std::vector<cv::UMat>*>(target.getObj());
-        mats.assign(results.size(), {});
-        for (size_t k = 0; k < results.size(); ++k) toMat(results[k]).copyTo(mats[k]);
-    } else if (results.size() != 1) {
-        failInput("{} results need a vector of Mat to hold them", results.size());
-    } else if (target.isMat() && !target.fixedType()) {
-        target.getMatRef() = toMat(results[0]);
-    } else {
-        toMat(results[0]).copyTo(target);
-    }
+std::vector<cv::Mat> toMats(std::span<const Tensor> results) {
+    std::vector<cv::Mat> mats;
+    for (const Tensor& result : results) mats.push_back(toMat(result));
+    return mats;
 }
 
 [[noreturn]] void refuseCuda() { failUnsupported("the CUDA back end can't be used: this build of gyre has none"); }
 
 }  // namespace
 
+std::vector<Target> getAvailableTargets(Backend backend) {
+    if (backend != DNN_BACKEND_DEFAULT && backend != DNN_BACKEND_OPENCV) return {};
+    return {DNN_TARGET_CPU, DNN_TARGET_CPU_FP16};
+}
+
+std::vector<std::pair<Backend, Target>> getAvailableBackends() {
+    std::vector<std::pair<Backend, Target>> pairs;
+    for (const Target target : getAvailableTargets(DNN_BACKEND_OPENCV)) pairs.emplace_back(DNN_BACKEND_OPENCV, target);
+    return pairs;
+}
+
 Net::Net() : impl_(std::make_shared<Impl>()) {}
 
 bool Net::empty() const { return impl_->empty(); }
 const std::vector<TensorInfo>& Net::inputs() const { return impl_->inputs(); }
-const std::vector<TensorInfo>& Net::outputs() const { return impl_->outputs(); }
+
+const std::vector<TensorInfo>& Net::outputs() const {
+    if (!empty()) impl_->refresh();
+    return impl_->outputs();
+}
 
 void Net::setInput(cv::InputArray blob, const std::string& name, double scalefactor, const cv::Scalar& mean) {
     const size_t index = impl_->inputIndex(name);
@@ -55,11 +59,22 @@ void Net::setInput(const Tensor& tensor, const std::string& name) {
 cv::Mat Net::forward(const std::string& outputName) { return toMat(impl_->forward({&outputName, 1})[0]); }
 
 void Net::forward(cv::OutputArrayOfArrays outputBlobs, const std::string& outputName) {
-    deliver(impl_->forward({&outputName, 1}, outputBlobs.isMatVector() || outputBlobs.isUMatVector()), outputBlobs);
+    const bool wholeNode = outputBlobs.isMatVector() || outputBlobs.isUMatVector();
+    deliverMats(toMats(impl_->forward({&outputName, 1}, wholeNode)), outputBlobs);
 }
 
 void Net::forward(cv::OutputArrayOfArrays outputBlobs, const std::vector<std::string>& outBlobNames) {
-    deliver(impl_->forward(outBlobNames), outputBlobs);
+    deliverMats(toMats(impl_->forward(outBlobNames)), outputBlobs);
+}
+
+void Net::forward(std::vector<std::vector<cv::Mat>>& outputBlobs, const std::vector<std::string>& outBlobNames) {
+    std::span<const Tensor> results = impl_->forward(outBlobNames, true);
+    std::vector<std::vector<cv::Mat>> groups;
+    while (!results.empty()) {
+        groups.push_back(toMats(results.first(impl_->resultCounts()[groups.size()])));
+        results = results.subspan(groups.back().size());
+    }
+    outputBlobs = std::move(groups);
 }
 
 void Net::forward(std::vector<Tensor>& outputs, const std::vector<std::string>& names) {
@@ -67,15 +82,9 @@ void Net::forward(std::vector<Tensor>& outputs, const std::vector<std::string>& 
     outputs.assign(results.begin(), results.end());
 }
 
-std::vector<std::string> Net::getUnconnectedOutLayersNames() const {
-    std::vector<std::string> names;
-    for (const TensorInfo& output : outputs()) names.push_back(output.name);
-    return names;
-}
-
 Net Net::clone() const {
     Net copy;
-    if (!empty()) *copy.impl_ = Impl(impl_->compiler(), impl_->settings());
+    if (!empty()) *copy.impl_ = impl_->clone();
     return copy;
 }
 

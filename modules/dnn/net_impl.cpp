@@ -1,6 +1,7 @@
 #include "dnn/net_impl.hpp"
 
 #include "dnn/ports.hpp"
+#include "layers/builtin_operators.hpp"
 
 #include <algorithm>
 #include <cstring>
@@ -13,6 +14,8 @@ namespace {
 
 /// A program asks for few different lists of results; one that walks every layer shouldn't keep plans for each.
 constexpr size_t kRequestsKept = 8;
+
+[[noreturn]] void failEmpty() { failInput("the Net is empty: load a model with readNetFromONNX, or add layers"); }
 
 std::string listNames(const std::vector<TensorInfo>& ports) {
     constexpr size_t kMostShown = 20;
@@ -47,19 +50,80 @@ bool NetSettings::updatePool() {
     return true;
 }
 
-Net::Impl::Impl(std::shared_ptr<const Compiler> compiler, NetSettings settings)
-    : compiler_(std::move(compiler)), settings_(std::move(settings)) {
-    const Model& model = compiler_->model();
-    for (const Port& port : model.graph.inputs) inputs_.push_back(describePort(model, port));
-    for (const Port& port : model.graph.outputs) outputs_.push_back(describePort(model, port));
-    inputTensors_.resize(inputs_.size());
-    inputViews_.resize(inputs_.size());
+Net NetAccess::netOf(Model model, NetSettings settings) {
+    Net net;
+    impl(net) = Impl(std::make_shared<Compiler>(std::move(model), builtinOperators()), std::move(settings));
+    return net;
+}
+
+Net::Impl::Impl(std::shared_ptr<const Compiler> compiler, NetSettings settings) : settings_(std::move(settings)) {
+    setCompiler(std::move(compiler));
+    describeInputs(compiler_->model());
     settings_.updatePool();
 }
 
+Net::Impl Net::Impl::clone() {
+    refresh();
+    Impl copy(compiler_, settings_);
+    if (layers_) copy.layers_ = layers_->clone();
+    return copy;
+}
+
+void Net::Impl::describeInputs(const Model& model) {
+    inputs_.clear();
+    for (const Port& port : model.graph.inputs) inputs_.push_back(describePort(model, port));
+    inputTensors_.resize(inputs_.size());
+    inputViews_.resize(inputs_.size());
+}
+
+void Net::Impl::setCompiler(std::shared_ptr<const Compiler> compiler) {
+    requests_.clear();
+    streamCache_ = nullptr;
+    compiler_ = std::move(compiler);
+    outputs_.clear();
+    for (const Port& port : compiler_->model().graph.outputs)
+        outputs_.push_back(describePort(compiler_->model(), port));
+}
+
+void Net::Impl::refresh() {
+    if (empty()) failEmpty();
+    if (layers_ && layers_->isStale()) setCompiler(std::make_shared<Compiler>(layers_->build(), builtinOperators()));
+}
+
 const std::shared_ptr<const Compiler>& Net::Impl::compiler() const {
-    if (empty()) failInput("the Net is empty: load a model with readNetFromONNX");
+    if (!compiler_) failEmpty();
     return compiler_;
+}
+
+LayerGraph& Net::Impl::layers() {
+    if (!layers_) layers_.emplace(compiler_ ? compiler_->model() : Model());
+    return *layers_;
+}
+
+void Net::Impl::editLayers(FunctionRef<void(LayerGraph&)> edit) {
+    edit(layers());
+    describeInputs(layers_->imported());
+}
+
+Survey Net::Impl::survey(std::span<const TensorSpec> inputs) {
+    if (settings_.updatePool()) requests_.clear();
+    const auto take = [&] {
+        refresh();
+        return surveyModel(*compiler_, settings_.plan, inputs, inputTensors_, *settings_.pool);
+    };
+    const Survey first = take();
+    // A user's layer may have turned out to have more outputs.
+    return layers_ && layers_->isStale() ? take() : first;
+}
+
+void Net::Impl::countUsersOutputs(std::span<const std::string> names) {
+    for (const std::string& name : names) {
+        const std::optional<ValueId> output = layers_ ? layers_->uncountedOutput(name) : std::nullopt;
+        if (!output) continue;
+        Scheduler(compiler_->compile({*output}, settings_.disabled), settings_.planOptions())
+            .outputSpecs(inputViews_, *settings_.pool);
+        refresh();
+    }
 }
 
 void Net::Impl::changeSettings(FunctionRef<void(NetSettings&)> change) {
@@ -70,7 +134,7 @@ void Net::Impl::changeSettings(FunctionRef<void(NetSettings&)> change) {
 }
 
 size_t Net::Impl::inputIndex(const std::string& name) const {
-    compiler();
+    if (empty() && inputs_.empty()) failEmpty();
     const auto found = name.empty() ? inputs_.begin() : std::ranges::find(inputs_, name, &TensorInfo::name);
     if (found == inputs_.end()) failInput("the model has no input '{}'; its inputs: {}", name, listNames(inputs_));
     return static_cast<size_t>(found - inputs_.begin());
@@ -84,7 +148,8 @@ void Net::Impl::storeInput(size_t index, const Tensor& tensor) {
 }
 
 std::vector<ValueId> Net::Impl::valuesNamed(const std::string& name) const {
-    const Model& model = compiler()->model();
+    if (auto added = layers_ ? layers_->addedValues(name) : std::vector<ValueId>(); !added.empty()) return added;
+    const Model& model = compiler_->model();
     const auto isNamed = [&](ValueId value) { return value != kNoValue && model.values[value].name == name; };
     if (name.empty() && !model.graph.outputs.empty()) return {model.graph.outputs[0].value};
     for (const auto* ports : {&model.graph.outputs, &model.graph.inputs}) {
@@ -108,6 +173,7 @@ std::vector<ValueId> Net::Impl::valuesNamed(const std::string& name) const {
 
 std::span<const Tensor> Net::Impl::forward(std::span<const std::string> names, bool wholeNodes) {
     try {
+        refresh();
         if (settings_.updatePool()) requests_.clear();
         Request& request = requestFor(names, wholeNodes);
         const std::span<Tensor> results = request.results.next();
@@ -141,20 +207,25 @@ Net::Impl::Request& Net::Impl::requestFor(std::span<const std::string> names, bo
         return requests_.front();
     }
 
+    countUsersOutputs(names);
     std::vector<ValueId> values;
+    std::vector<size_t> counts;
     if (names.empty()) {
-        for (const Port& output : compiler()->model().graph.outputs) values.push_back(output.value);
+        for (const Port& output : compiler_->model().graph.outputs) values.push_back(output.value);
+        counts.assign(values.size(), 1);
     }
     for (const std::string& name : names) {
         const std::vector<ValueId> named = valuesNamed(name);
-        values.insert(values.end(), named.begin(), wholeNodes ? named.end() : named.begin() + 1);
+        counts.push_back(wholeNodes ? named.size() : 1);
+        values.insert(values.end(), named.begin(), named.begin() + static_cast<int64_t>(counts.back()));
     }
     lastProgram_ = compiler_->compile(values, settings_.disabled);
     if (requests_.size() == kRequestsKept) requests_.pop_back();
     requests_.push_front({{names.begin(), names.end()},
                           wholeNodes,
                           std::make_unique<Scheduler>(lastProgram_, settings_.planOptions(), arena_),
-                          ResultPool(values.size())});
+                          ResultPool(values.size()),
+                          std::move(counts)});
     return requests_.front();
 }
 

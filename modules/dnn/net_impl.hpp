@@ -2,11 +2,14 @@
 
 #include <gyre/net.hpp>
 
+#include "dnn/layer_graph.hpp"
+#include "dnn/survey.hpp"
 #include "runtime/compiler.hpp"
 #include "runtime/scheduler.hpp"
 
 #include <list>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -33,11 +36,19 @@ public:
     Impl() = default;
     explicit Impl(std::shared_ptr<const engine::Compiler> compiler, NetSettings settings = {});
 
-    bool empty() const { return compiler_ == nullptr; }
-    /// An InputError if the Net is empty.
+    Impl clone();
+
+    bool empty() const { return compiler_ == nullptr && (!layers_ || layers_->entries().size() == 1); }
+    /// Brings compiler() and outputs() up to date with the layers. An InputError if the Net is empty.
+    void refresh();
     const std::shared_ptr<const engine::Compiler>& compiler() const;
     const std::vector<TensorInfo>& inputs() const { return inputs_; }
     const std::vector<TensorInfo>& outputs() const { return outputs_; }
+
+    /// Made on first use. Only editLayers may add to it.
+    LayerGraph& layers();
+    void editLayers(engine::FunctionRef<void(LayerGraph&)> edit);
+    Survey survey(std::span<const engine::TensorSpec> inputs);
 
     const NetSettings& settings() const { return settings_; }
     /// Drops the plans, which were made for the old settings.
@@ -47,11 +58,14 @@ public:
     size_t inputIndex(const std::string& name) const;
     /// Copies a tensor that conformInput has passed.
     void storeInput(size_t index, const Tensor& tensor);
+    const Tensor& storedInput(size_t index) const { return inputTensors_[index]; }
 
     /// The values that a name stands for: a tensor, or else each output of a node.
     std::vector<engine::ValueId> valuesNamed(const std::string& name) const;
     /// No names means the model's outputs. A name gives its first value, or all if `wholeNodes`.
     std::span<const Tensor> forward(std::span<const std::string> names, bool wholeNodes = false);
+    /// How many results each name of the last forward gave.
+    const std::vector<size_t>& resultCounts() const { return requests_.front().counts; }
 
     std::vector<LayerProfile> profile() const;
     size_t arenaBytes() const;
@@ -66,11 +80,17 @@ private:
         bool wholeNodes;
         std::unique_ptr<engine::Scheduler> scheduler;
         engine::ResultPool results;
+        std::vector<size_t> counts;
     };
 
+    void describeInputs(const engine::Model& model);
+    void setCompiler(std::shared_ptr<const engine::Compiler> compiler);
+    /// A user's layer tells how many outputs it has only when it is planned.
+    void countUsersOutputs(std::span<const std::string> names);
     Request& requestFor(std::span<const std::string> names, bool wholeNodes);
 
     std::shared_ptr<const engine::Compiler> compiler_;
+    std::optional<LayerGraph> layers_;
     std::vector<TensorInfo> inputs_;
     std::vector<TensorInfo> outputs_;
     NetSettings settings_;
@@ -89,6 +109,8 @@ struct NetAccess {
     using Impl = Net::Impl;
 
     static Impl& impl(const Net& net) { return *net.impl_; }
+    /// The model must use only the built-in operators and users' layers.
+    static Net netOf(engine::Model model, NetSettings settings = {});
 };
 
 }  // namespace gyre

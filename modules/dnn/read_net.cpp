@@ -1,6 +1,7 @@
 #include <gyre/net.hpp>
 
 #include "dnn/net_impl.hpp"
+#include "dnn/user_layer.hpp"
 #include "importer/onnx.hpp"
 #include "layers/builtin_operators.hpp"
 
@@ -16,24 +17,58 @@ Net makeNet(ImportedModel imported, std::string_view source) {
         for (const std::string& line : imported.unsupported) message += "\n  " + line;
         fail(Fault::Unsupported, message);
     }
-    Net net;
-    NetAccess::impl(net) = NetAccess::Impl(std::make_shared<Compiler>(std::move(imported.model), builtinOperators()));
-    return net;
+    return NetAccess::netOf(std::move(imported.model));
+}
+
+void requireOnnx(const std::string& framework, bool hasConfig) {
+    if (!framework.empty() && cv::toLowerCase(framework) != "onnx") {
+        failUnsupported("the framework is '{}', but gyre reads only ONNX: convert the model", framework);
+    }
+    if (hasConfig) failUnsupported("a configuration is given, but gyre reads only ONNX, which has none");
+}
+
+void refuseOtherFormat(const std::string& path) {
+    constexpr std::string_view kEndings[] = {".caffemodel", ".prototxt", ".pb",      ".pbtxt", ".tflite",
+                                             ".t7",         ".net",      ".weights", ".cfg",   ".xml"};
+    for (const std::string_view ending : kEndings) {
+        if (!path.ends_with(ending)) continue;
+        failUnsupported("{}: gyre reads only ONNX, not {} files: convert the model", path, ending);
+    }
 }
 
 }  // namespace
 
-Net readNetFromONNX(const std::string& onnxFile) {
-    return makeNet(importOnnxFile(onnxFile, builtinOperators()), onnxFile);
+Net readNetFromONNX(const std::string& onnxFile, EngineType /*engineType*/) {
+    return makeNet(importOnnxFile(onnxFile, builtinOperators(), &userOperators()), onnxFile);
 }
 
-Net readNetFromONNX(const char* buffer, std::size_t sizeBuffer) {
+Net readNetFromONNX(const char* onnxFile, EngineType /*engineType*/) {
+    if (onnxFile == nullptr) failInput("the model's path is null");
+    return readNetFromONNX(std::string(onnxFile));
+}
+
+Net readNetFromONNX(const char* buffer, std::size_t sizeBuffer, EngineType /*engineType*/) {
     if (buffer == nullptr && sizeBuffer > 0) failInput("the model's buffer is null");
-    return makeNet(importOnnxBytes({buffer, sizeBuffer}, builtinOperators()), "the model");
+    return makeNet(importOnnxBytes({buffer, sizeBuffer}, builtinOperators(), &userOperators()), "the model");
 }
 
-Net readNetFromONNX(const std::vector<unsigned char>& buffer) {
+Net readNetFromONNX(const std::vector<unsigned char>& buffer, EngineType /*engineType*/) {
     return readNetFromONNX(reinterpret_cast<const char*>(buffer.data()), buffer.size());
+}
+
+Net readNet(const std::string& model, const std::string& config, const std::string& framework,
+            EngineType /*engineType*/) {
+    // cv::dnn takes the two paths in either order.
+    const std::string& path = model.empty() ? config : model;
+    if (framework.empty()) refuseOtherFormat(path);
+    requireOnnx(framework, !model.empty() && !config.empty());
+    return readNetFromONNX(path);
+}
+
+Net readNet(const std::string& framework, const std::vector<unsigned char>& bufferModel,
+            const std::vector<unsigned char>& bufferConfig, EngineType /*engineType*/) {
+    requireOnnx(framework, !bufferConfig.empty());
+    return readNetFromONNX(bufferModel);
 }
 
 }  // namespace gyre

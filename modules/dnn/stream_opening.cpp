@@ -46,6 +46,7 @@ namespace {
 std::shared_ptr<StreamCache> cacheOf(NetAccess::Impl& net) {
     static std::mutex mutex;
     const std::scoped_lock lock(mutex);
+    net.refresh();
     std::shared_ptr<StreamCache>& cache = net.streamCache();
     if (!cache) cache = std::make_shared<StreamCache>(net);
     return cache;

@@ -2,7 +2,11 @@
 
 #include "core/fail.hpp"
 
+#if CV_VERSION_MAJOR >= 5
+#include <opencv2/geometry.hpp>
+#else
 #include <opencv2/imgproc.hpp>
+#endif
 
 #include <algorithm>
 #include <functional>

@@ -85,7 +85,8 @@ void Scheduler::run(std::span<const TensorView> inputs, std::span<Tensor> output
 }
 
 std::vector<TensorSpec> Scheduler::outputSpecs(std::span<const TensorView> inputs, ThreadPool& pool) {
-    return firstStage(inputs, pool)->stage->outputs;
+    trail_ = {firstStage(inputs, pool)->stage};
+    return trail_[0]->outputs;
 }
 
 void Scheduler::forEachStep(FunctionRef<void(const Step&, double)> visit) const {

@@ -31,7 +31,7 @@ public:
     /// What run would give, without running. It is empty if that depends on the inputs' values.
     std::vector<TensorSpec> outputSpecs(std::span<const TensorView> inputs, ThreadPool& pool);
 
-    /// The steps of the last run with their times, in order.
+    /// The steps of the last run with their times, or those that outputSpecs planned, in order.
     void forEachStep(FunctionRef<void(const Step& step, double milliseconds)> visit) const;
 
     /// What it holds besides the arena: the values that cross stages, and the arenas of subgraphs.

@@ -2,9 +2,12 @@
 
 // All of gyre.
 
+#include <gyre/all_layers.hpp>
 #include <gyre/blob.hpp>
 #include <gyre/decoding.hpp>
 #include <gyre/error.hpp>
+#include <gyre/layer.hpp>
+#include <gyre/lstm_cell.hpp>
 #include <gyre/model_info.hpp>
 #include <gyre/net.hpp>
 #include <gyre/stream.hpp>

@@ -1,23 +1,74 @@
 #pragma once
 
 #include <gyre/error.hpp>
+#include <gyre/layer.hpp>
 #include <gyre/model_info.hpp>
 #include <gyre/tensor.hpp>
 
 #include <opencv2/core.hpp>
 
+#include <initializer_list>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace gyre {
 
-/// Numbered as in cv::dnn. The default and "OpenCV" back ends are both gyre's own CPU engine.
-enum Backend { DNN_BACKEND_DEFAULT = 0, DNN_BACKEND_OPENCV = 3, DNN_BACKEND_CUDA = 5 };
+/// Numbered as in cv::dnn. The default and "OpenCV" back ends are both gyre's own CPU engine. See
+/// getAvailableBackends for those that can be used.
+enum Backend {
+    DNN_BACKEND_DEFAULT = 0,
+    DNN_BACKEND_HALIDE = 1,
+    DNN_BACKEND_INFERENCE_ENGINE = 2,
+    DNN_BACKEND_OPENCV = 3,
+    DNN_BACKEND_VKCOM = 4,
+    DNN_BACKEND_CUDA = 5,
+    DNN_BACKEND_WEBNN = 6,
+    DNN_BACKEND_TIMVX = 7,
+    DNN_BACKEND_CANN = 8,
+};
 
 /// Numbered as in cv::dnn. With DNN_TARGET_CPU_FP16, layers that are bound by reading their weights store them in half
 /// precision; sums stay float32.
-enum Target { DNN_TARGET_CPU = 0, DNN_TARGET_CUDA = 6, DNN_TARGET_CUDA_FP16 = 7, DNN_TARGET_CPU_FP16 = 10 };
+enum Target {
+    DNN_TARGET_CPU = 0,
+    DNN_TARGET_OPENCL = 1,
+    DNN_TARGET_OPENCL_FP16 = 2,
+    DNN_TARGET_MYRIAD = 3,
+    DNN_TARGET_VULKAN = 4,
+    DNN_TARGET_FPGA = 5,
+    DNN_TARGET_CUDA = 6,
+    DNN_TARGET_CUDA_FP16 = 7,
+    DNN_TARGET_HDDL = 8,
+    DNN_TARGET_NPU = 9,
+    DNN_TARGET_CPU_FP16 = 10,
+};
+
+GYRE_API std::vector<std::pair<Backend, Target>> getAvailableBackends();
+GYRE_API std::vector<Target> getAvailableTargets(Backend backend);
+
+/// OpenCV 5's choice among its engines. gyre has one, so this has no effect.
+enum EngineType { ENGINE_CLASSIC = 1, ENGINE_NEW = 2, ENGINE_AUTO = 3 };
+
+/// One MatShape, or one for each of a Net's inputs. An empty one means the input as it is set, or else as declared.
+struct InputShapes {
+    InputShapes(const MatShape& only) : shapes{only} {}
+    InputShapes(std::initializer_list<int> sizes) : shapes{MatShape(sizes)} {}
+    InputShapes(std::vector<MatShape> all) : shapes(std::move(all)) {}
+    InputShapes(std::initializer_list<MatShape> all) : shapes(all) {}
+
+    std::vector<MatShape> shapes;
+};
+
+/// The inputs' types, which OpenCV 5 passes beside their shapes. They count only where the model declares none.
+struct InputTypes {
+    InputTypes(MatType only) : types{only} {}
+    InputTypes(std::vector<MatType> all) : types(std::move(all)) {}
+    InputTypes(std::initializer_list<MatType> all) : types(all) {}
+
+    std::vector<MatType> types;
+};
 
 class Stream;
 struct StreamOptions;
@@ -51,17 +102,87 @@ public:
     /// Sets an input to a copy of `tensor`. Floating-point types convert to each other, as do integers that fit.
     void setInput(const Tensor& tensor, const std::string& name = "");
 
-    /// Computes the output, inner tensor or node of that name; by default the model's first output. A result is the
-    /// caller's: later calls don't change it.
+    /// Computes the output, inner tensor or node of that name; by default the model's first output, or the last layer
+    /// that was added. A result is the caller's: later calls don't change it.
     cv::Mat forward(const std::string& outputName = "");
+    /// A vector of Mat gets all the outputs of a node or layer.
     void forward(cv::OutputArrayOfArrays outputBlobs, const std::string& outputName = "");
     void forward(cv::OutputArrayOfArrays outputBlobs, const std::vector<std::string>& outBlobNames);
+    void forward(std::vector<std::vector<cv::Mat>>& outputBlobs, const std::vector<std::string>& outBlobNames);
     /// Computes the named tensors, or all the model's outputs, with their exact types and shapes.
     void forward(std::vector<Tensor>& outputs, const std::vector<std::string>& names = {});
 
-    std::vector<std::string> getUnconnectedOutLayersNames() const;
+    // Layers. Id 0 gives the inputs; then come an imported model's nodes, an "Identity" for each of its outputs that no
+    // node is named after, and the layers that were added.
 
-    /// A Net for another thread, with these settings but no inputs. It shares the weights, packed forms included.
+    /// The names of layers 1 and up.
+    std::vector<std::string> getLayerNames() const;
+    /// The layer that has this name or computes this tensor, or -1.
+    int getLayerId(const std::string& layer) const;
+    std::vector<int> getUnconnectedOutLayers() const;
+    std::vector<std::string> getUnconnectedOutLayersNames() const;
+    void getLayerTypes(std::vector<std::string>& layersTypes) const;
+    int getLayersCount(const std::string& layerType) const;
+
+    using LayerId = DictValue;
+    /// An ONNX node has its operator's name as its type, and copies of its weights as its blobs. Changes to the blobs
+    /// count from the next forward.
+    cv::Ptr<Layer> getLayer(int layerId) const;
+    cv::Ptr<Layer> getLayer(const std::string& layerName) const;
+    cv::Ptr<Layer> getLayer(const LayerId& layerId) const;
+    std::vector<cv::Ptr<Layer>> getLayerInputs(int layerId) const;
+    cv::Mat getParam(int layer, int numParam = 0) const;
+    cv::Mat getParam(const std::string& layerName, int numParam = 0) const;
+    void setParam(int layer, int numParam, const cv::Mat& blob);
+    void setParam(const std::string& layerName, int numParam, const cv::Mat& blob);
+
+    /// Makes a layer by LayerFactory, in an empty Net or after an imported model, and returns its id. A `dtype` must be
+    /// floating-point: the layer computes in the type of its inputs.
+    int addLayer(const std::string& name, const std::string& type, LayerParams& params);
+    int addLayer(const std::string& name, const std::string& type, const int& dtype, LayerParams& params);
+    /// Also connects it to the first output of the previous layer.
+    int addLayerToPrev(const std::string& name, const std::string& type, LayerParams& params);
+    int addLayerToPrev(const std::string& name, const std::string& type, const int& dtype, LayerParams& params);
+    /// Feeds an added layer. A pin is "layer", "layer.1" or "layer.name"; `outPin` may also be an input or a tensor.
+    void connect(const std::string& outPin, const std::string& inpPin);
+    void connect(int outLayerId, int outNum, int inpLayerId, int inpNum);
+    /// Names the outputs of layer 0.
+    void setInputsNames(const std::vector<std::string>& inputBlobNames);
+
+    // What the layers would do for inputs of these shapes, before any optimisation. A model whose shapes depend on its
+    // data is run to find out, on the inputs that are set if they fit and else on zeros.
+
+    void getLayerShapes(const InputShapes& shapes, int layerId, std::vector<MatShape>& inLayerShapes,
+                        std::vector<MatShape>& outLayerShapes) const;
+    void getLayerShapes(const InputShapes& shapes, const InputTypes& types, int layerId,
+                        std::vector<MatShape>& inLayerShapes, std::vector<MatShape>& outLayerShapes) const;
+    void getLayersShapes(const InputShapes& shapes, std::vector<int>& layersIds,
+                         std::vector<std::vector<MatShape>>& inLayersShapes,
+                         std::vector<std::vector<MatShape>>& outLayersShapes) const;
+    void getLayersShapes(const InputShapes& shapes, const InputTypes& types, std::vector<int>& layersIds,
+                         std::vector<std::vector<MatShape>>& inLayersShapes,
+                         std::vector<std::vector<MatShape>>& outLayersShapes) const;
+
+    /// A multiplication and an addition count as two.
+    std::int64_t getFLOPS(const InputShapes& shapes) const;
+    std::int64_t getFLOPS(const InputShapes& shapes, const InputTypes& types) const;
+    std::int64_t getFLOPS(int layerId, const InputShapes& shapes) const;
+    std::int64_t getFLOPS(int layerId, const InputShapes& shapes, const InputTypes& types) const;
+
+    /// The bytes of the layers' weights and of their outputs, as if none shared memory: compare arenaBytes().
+    void getMemoryConsumption(const InputShapes& shapes, std::size_t& weights, std::size_t& blobs) const;
+    void getMemoryConsumption(const InputShapes& shapes, const InputTypes& types, std::size_t& weights,
+                              std::size_t& blobs) const;
+    void getMemoryConsumption(int layerId, const InputShapes& shapes, std::size_t& weights, std::size_t& blobs) const;
+    void getMemoryConsumption(int layerId, const InputShapes& shapes, const InputTypes& types, std::size_t& weights,
+                              std::size_t& blobs) const;
+    void getMemoryConsumption(const InputShapes& shapes, std::vector<int>& layerIds, std::vector<std::size_t>& weights,
+                              std::vector<std::size_t>& blobs) const;
+    void getMemoryConsumption(const InputShapes& shapes, const InputTypes& types, std::vector<int>& layerIds,
+                              std::vector<std::size_t>& weights, std::vector<std::size_t>& blobs) const;
+
+    /// A Net for another thread, with these settings but no inputs. It shares the weights, packed forms included,
+    /// and any layers that were added.
     Net clone() const;
 
     /// A stream on this Net's weights, with state of its own: see <gyre/stream.hpp>. Threads may open them at once.
@@ -85,6 +206,8 @@ public:
 
     /// What the last forward ran, in order.
     std::vector<LayerProfile> profile() const;
+    /// The last forward's time in cv::getTickCount's ticks, and that of each of getLayerNames(): 0 where it was fused.
+    std::int64_t getPerfProfile(std::vector<double>& timings) const;
     /// The bytes held for intermediate tensors and scratch memory.
     std::size_t arenaBytes() const;
 
@@ -97,8 +220,15 @@ private:
 
 /// Loads a model, with any external data beside it. The files may change afterwards. Everything that gyre can't run is
 /// listed in one UnsupportedError.
-GYRE_API Net readNetFromONNX(const std::string& onnxFile);
-GYRE_API Net readNetFromONNX(const char* buffer, std::size_t sizeBuffer);
-GYRE_API Net readNetFromONNX(const std::vector<unsigned char>& buffer);
+GYRE_API Net readNetFromONNX(const std::string& onnxFile, EngineType engineType = ENGINE_AUTO);
+GYRE_API Net readNetFromONNX(const char* onnxFile, EngineType engineType);
+GYRE_API Net readNetFromONNX(const char* buffer, std::size_t sizeBuffer, EngineType engineType = ENGINE_AUTO);
+GYRE_API Net readNetFromONNX(const std::vector<unsigned char>& buffer, EngineType engineType = ENGINE_AUTO);
+
+/// The same, if the framework is "onnx" or not given. Those of cv::dnn's other formats are an UnsupportedError.
+GYRE_API Net readNet(const std::string& model, const std::string& config = "", const std::string& framework = "",
+                     EngineType engineType = ENGINE_AUTO);
+GYRE_API Net readNet(const std::string& framework, const std::vector<unsigned char>& bufferModel,
+                     const std::vector<unsigned char>& bufferConfig = {}, EngineType engineType = ENGINE_AUTO);
 
 }  // namespace gyre

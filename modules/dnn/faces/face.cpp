@@ -1,0 +1,125 @@
+#include "dnn/faces/face.hpp"
+
+#include <gyre/tensor_io.hpp>
+
+#include "dnn/mats.hpp"
+#include "dnn/net_impl.hpp"
+#include "dnn/survey.hpp"
+
+#include <algorithm>
+
+namespace gyre {
+
+using engine::failInput;
+using Depth = BlobSnapshot::Depth;
+
+namespace {
+
+template <typename MatOrShape>
+std::vector<bool> presence(const std::vector<MatOrShape>& inputs) {
+    std::vector<bool> present;
+    for (const MatOrShape& input : inputs) present.push_back(!isUnset(input));
+    return present;
+}
+
+bool fits(const cv::Mat& target, const cv::Mat& result) {
+    return target.type() == result.type() && target.size == result.size;
+}
+
+void fillOutputs(std::vector<cv::Mat> results, cv::OutputArrayOfArrays outputs) {
+    const std::vector<cv::Mat> targets = matsOf(outputs);
+    const bool allFit = std::equal(targets.begin(), targets.end(), results.begin(), results.end(), fits);
+    for (size_t k = 0; k < std::min(targets.size(), results.size()); ++k) {
+        if (!fits(targets[k], results[k])) continue;
+        results[k].copyTo(targets[k]);
+        results[k] = targets[k];
+    }
+    if (!allFit) deliverMats(std::move(results), outputs);
+}
+
+}  // namespace
+
+void blaming(const std::string& type, const std::string& name, engine::FunctionRef<void()> work) {
+    try {
+        work();
+    } catch (...) {
+        const engine::CaughtFault caught = engine::caughtFault();
+        engine::fail(caught.fault, type + (name.empty() ? "" : " '" + name + "'") + ": " + caught.message);
+    }
+}
+
+std::shared_ptr<const engine::Model> Face::graph(const std::vector<bool>& present, Depth depth) const {
+    const std::scoped_lock lock(mutex_);
+    if (graph_ && present == present_ && snapshot_.matches(layer_.blobs, depth)) return graph_;
+    graph_ = nullptr;
+    blaming(layer_.type, layer_.name, [&] {
+        if (present.empty() || !present[0]) failInput("it has no first input");
+        GraphBuilder builder(layer_.type, layer_.name);
+        std::vector<ValueId> inputs;
+        for (const bool isPresent : present) {
+            inputs.push_back(isPresent ? builder.input(fmt::format("input {}", inputs.size())) : kNoValue);
+        }
+        const std::vector<ValueId> outputs = describe(builder, inputs);
+        present_ = present;
+        snapshot_ = BlobSnapshot(layer_.blobs);
+        graph_ = std::make_shared<const engine::Model>(std::move(builder).finish(outputs));
+    });
+    return graph_;
+}
+
+void Face::changeSettings(engine::FunctionRef<void()> change) {
+    const std::scoped_lock lock(mutex_);
+    blaming(layer_.type, layer_.name, change);
+    graph_ = nullptr;
+}
+
+void Face::refuseOnceFinalized(std::string_view setter) const {
+    if (isFinalized_) failInput("{} can't be called once the layer is finalized", setter);
+}
+
+void Face::expectInputs(const std::vector<ValueId>& inputs, size_t most, std::string_view names) {
+    if (inputs.size() > most) failInput("it has {} inputs, expected {}", inputs.size(), names);
+}
+
+Face::Plan Face::planAlone(const std::vector<MatShape>& inputs) const {
+    NetAccess::Impl& net = NetAccess::impl(privateNet(presence(inputs), Depth::Headers));
+    const DataType type = layer_.blobs.empty() ? DataType::Float32 : toDataType(layer_.blobs[0].depth());
+    std::vector<engine::TensorSpec> specs;
+    for (const MatShape& input : inputs) {
+        if (!isUnset(input)) specs.emplace_back(type, toShape(input));
+    }
+    const Survey survey = net.survey(specs);
+    Plan plan{.outputs = {}, .flops = survey.totalFlops};
+    for (const engine::Port& output : graphOfNet_->graph.outputs) {
+        plan.outputs.push_back(toMatShape(survey.values[output.value].shape));
+    }
+    return plan;
+}
+
+void Face::finalizeAlone(cv::InputArrayOfArrays inputs) {
+    privateNet(presence(matsOf(inputs)), Depth::Elements);
+    markFinalized();
+}
+
+void Face::forwardAlone(cv::InputArrayOfArrays inputs, cv::OutputArrayOfArrays outputs) {
+    const std::vector<cv::Mat> mats = matsOf(inputs);
+    NetAccess::Impl& net = NetAccess::impl(privateNet(presence(mats), Depth::Headers));
+    size_t position = 0;
+    for (const cv::Mat& mat : mats) {
+        if (!isUnset(mat)) net.storeInput(position++, toTensor(mat));
+    }
+    std::vector<cv::Mat> results;
+    for (const Tensor& result : net.forward({})) results.push_back(toMat(result));
+    markFinalized();
+    fillOutputs(std::move(results), outputs);
+}
+
+Net& Face::privateNet(const std::vector<bool>& present, Depth depth) const {
+    if (const auto current = graph(present, depth); current != graphOfNet_) {
+        net_ = NetAccess::netOf(*current, NetAccess::impl(net_).settings());
+        graphOfNet_ = current;
+    }
+    return net_;
+}
+
+}  // namespace gyre

@@ -1,0 +1,107 @@
+#pragma once
+
+// gyre's public layers compute nothing themselves. Each is a face that describes itself as a small graph of the
+// engine's operators. A Net splices that graph into its own, and a layer that is used alone runs it in a private Net.
+
+#include <gyre/layer.hpp>
+#include <gyre/net.hpp>
+
+#include "core/function_ref.hpp"
+#include "dnn/faces/blobs.hpp"
+#include "dnn/faces/graph_builder.hpp"
+#include "dnn/faces/param_reader.hpp"
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+namespace gyre {
+
+/// Runs `work`, and puts "type 'name': " before any fault.
+void blaming(const std::string& type, const std::string& name, engine::FunctionRef<void()> work);
+
+class Face {
+public:
+    virtual ~Face() = default;
+
+    /// The layer's graph, with one input for each position that is `present`. It is the same object, with the same
+    /// packed weights, until the blobs or the settings change. Thread-safe.
+    std::shared_ptr<const engine::Model> graph(const std::vector<bool>& present, BlobSnapshot::Depth depth) const;
+
+    void markFinalized() { isFinalized_ = true; }
+
+protected:
+    explicit Face(const Layer& layer) : layer_(layer) {}
+
+    /// Checks the blobs, and gives the outputs. There is a first input; others may be kNoValue.
+    virtual std::vector<ValueId> describe(GraphBuilder& graph, const std::vector<ValueId>& inputs) const = 0;
+
+    /// Runs `change` on what describe() reads.
+    void changeSettings(engine::FunctionRef<void()> change);
+    bool isFinalized() const { return isFinalized_; }
+    void refuseOnceFinalized(std::string_view setter) const;
+    static void expectInputs(const std::vector<ValueId>& inputs, size_t most, std::string_view names);
+
+    struct Plan {
+        std::vector<MatShape> outputs;
+        int64_t flops = 0;
+    };
+    Plan planAlone(const std::vector<MatShape>& inputs) const;
+    void finalizeAlone(cv::InputArrayOfArrays inputs);
+    void forwardAlone(cv::InputArrayOfArrays inputs, cv::OutputArrayOfArrays outputs);
+
+private:
+    Net& privateNet(const std::vector<bool>& present, BlobSnapshot::Depth depth) const;
+
+    const Layer& layer_;
+    std::atomic<bool> isFinalized_ = false;
+
+    mutable std::mutex mutex_;
+    mutable std::shared_ptr<const engine::Model> graph_;
+    mutable std::vector<bool> present_;
+    mutable BlobSnapshot snapshot_;
+
+    mutable Net net_;
+    mutable std::shared_ptr<const engine::Model> graphOfNet_;
+};
+
+/// A public class, with Layer's methods answered by its face.
+template <typename Public>
+class FaceOf : public Public, public Face {
+public:
+    explicit FaceOf(const LayerParams& params) : Face(static_cast<const Layer&>(*this)) { this->setParamsFrom(params); }
+
+    using Public::finalize;
+    using Public::forward;
+
+    bool getMemoryShapes(const std::vector<MatShape>& inputs, int /*requiredOutputs*/, std::vector<MatShape>& outputs,
+                         std::vector<MatShape>& internals) const final {
+        outputs = planAlone(inputs).outputs;
+        internals.clear();
+        return false;
+    }
+    std::int64_t getFLOPS(const std::vector<MatShape>& inputs, const std::vector<MatShape>& /*outputs*/) const final {
+        return planAlone(inputs).flops;
+    }
+    void finalize(cv::InputArrayOfArrays inputs, cv::OutputArrayOfArrays /*outputs*/) final { finalizeAlone(inputs); }
+    void forward(cv::InputArrayOfArrays inputs, cv::OutputArrayOfArrays outputs,
+                 cv::OutputArrayOfArrays /*internals*/) final {
+        forwardAlone(inputs, outputs);
+    }
+};
+
+/// Builds a ConcreteFace(params, reader, arguments...), whose type is `type` unless the parameters name one.
+template <typename ConcreteFace, typename... Arguments>
+cv::Ptr<ConcreteFace> createFace(const std::string& type, LayerParams params, const Arguments&... arguments) {
+    if (params.type.empty()) params.type = type;
+    cv::Ptr<ConcreteFace> face;
+    blaming(params.type, params.name, [&] {
+        ParamReader reader(params);
+        face = std::make_shared<ConcreteFace>(params, reader, arguments...);
+        reader.requireAllRead();
+    });
+    return face;
+}
+
+}  // namespace gyre

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <gyre/export.hpp>
+#include <gyre/layer_params.hpp>
+#include <gyre/tensor.hpp>
+
+#include <memory>
+
+namespace gyre {
+
+/// One step of the ai.gyre domain's LSTM, for N samples, I input features and H hidden units. The gates are in the
+/// order i f g o. A cell keeps no state between steps. Copies share everything, and serve one thread at a time.
+class GYRE_API LSTMCell {
+public:
+    /// W [I, 4H], R [H, 4H], and optionally B [4H] and the peepholes P [3H], for i, f and o.
+    struct Weights {
+        Tensor W{};
+        Tensor R{};
+        Tensor B{};
+        Tensor P{};
+    };
+
+    /// Each is [N, H]. One that is left out is zeros.
+    struct State {
+        Tensor h{};
+        Tensor c{};
+    };
+
+    /// Each is [N, 4H]. The inputs include the peepholes and forget_bias, and are not yet clipped.
+    struct Gates {
+        Tensor inputs{};
+        Tensor values{};
+    };
+
+    /// Copies the weights, whose type it computes in. The options are the operator's attributes: activations,
+    /// activation_alpha, activation_beta, clip, cell_clip, forget_bias and input_forget.
+    explicit LSTMCell(const Weights& weights, const Dict& options = Dict());
+
+    /// The state after x [N, I]. If x is just [I], the states and gates have no N axis either.
+    State step(const Tensor& x, const State& previous, Gates* gates = nullptr);
+
+private:
+    class Impl;
+
+    std::shared_ptr<Impl> impl_;
+};
+
+}  // namespace gyre
