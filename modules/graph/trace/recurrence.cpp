@@ -6,6 +6,9 @@ namespace gyre::engine {
 namespace {
 
 constexpr size_t kStateRank = 3;
+/// Of any recurrent operator.
+constexpr size_t kMostInputs = 8;
+constexpr size_t kMostOutputs = 4;
 
 std::string_view textOf(const Node& node, std::string_view attribute, std::string_view fallback) {
     const auto* value = findAttribute<std::string>(node.attributes, attribute);
@@ -87,8 +90,8 @@ void followSteps(Site& site, const Recurrence& recurrence) {
 }
 
 void followSamples(Site& site, const Recurrence& recurrence) {
-    std::vector<Labels> inputs(Shape::kMaxRank);
-    std::vector<Labels> outputs(site.out.size() + kStateRank, only(recurrence.outputSampleAxis));
+    std::vector<Labels> inputs(kMostInputs);
+    std::vector<Labels> outputs(kMostOutputs, only(recurrence.outputSampleAxis));
     inputs[0] = only(recurrence.sampleAxis);
     inputs[recurrence.lengthsInput] = only(0);
     for (const auto& [input, axis] : recurrence.masks) inputs[input] = only(axis);
@@ -114,6 +117,11 @@ std::optional<Recurrence> recurrenceOf(const Node& node) {
         if (node.op->info.name == "LSTM") recurrence.states.push_back({"c", 6, 2});
     }
     return recurrence;
+}
+
+bool hasOtherState(const Node& node) {
+    const auto takes = [&](std::string_view name) { return node.op->info.inputs.find(name) != std::string_view::npos; };
+    return (takes("initial_h") || takes("initial_c") || takes("past_state")) && !recurrenceOf(node);
 }
 
 const std::string& uniqueName(const Model& model, const Node& node) {

@@ -31,6 +31,9 @@ struct Recurrence {
 /// Empty for any other operator.
 std::optional<Recurrence> recurrenceOf(const Node& node);
 
+/// Whether the operator has state from step to step, but no Recurrence, as where it quantises a whole sequence at once.
+bool hasOtherState(const Node& node);
+
 /// A name that no other node of the model has: that of its first output.
 const std::string& uniqueName(const Model& model, const Node& node);
 

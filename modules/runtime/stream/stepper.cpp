@@ -129,8 +129,24 @@ void Stepper::run() {
             if (!copy.empty()) std::memcpy(copy.data(), frames_[k].data(), copy.byteSize());
             inputs_[input].data = copy.data();
         }
-        runner.scheduler.run(inputs_, results_, model_->pool());
+        try {
+            runner.scheduler.run(inputs_, results_, model_->pool());
+        } catch (...) {
+            const CaughtFault caught = caughtFault();
+            fail(caught.fault, caught.message + noteOnZeros());
+        }
     });
+}
+
+std::string Stepper::noteOnZeros() const {
+    constexpr size_t kMostShown = 8;
+    const std::vector<size_t>& paired = model_->roles().states;
+    std::string names;
+    for (size_t k = 0, count = 0; k < paired.size() && count <= kMostShown; ++k) {
+        if (!isMissing(state_.tensors[k])) continue;
+        names += ++count > kMostShown ? " ..." : fmt::format(" '{}'", inputName(paired[k]));
+    }
+    return names.empty() ? names : "\n  given no value, these were taken for state that begins as zeros:" + names;
 }
 
 bool Stepper::isLike(const Stepper& other) const {

@@ -41,6 +41,8 @@ private:
     void startWithZeros();
     void chooseProgram();
     void findSources();
+    /// For a fault of the first step, whose cause is often an input that the user forgot.
+    std::string noteOnZeros() const;
     const std::string& inputName(size_t input) const;
 
     std::shared_ptr<StreamModel> model_;

@@ -35,13 +35,17 @@ void refuseUnreachableState(const Graph& graph, bool hasCarriers) {
         for (const Graph& subgraph : node.subgraphs) {
             const Node* inner = findNode(subgraph, isRecurrent);
             if (inner == nullptr) continue;
-            failUnsupported("the model can't be streamed: {} lies inside {}, where it can't carry its state",
-                            describe(*inner), describe(node));
+            failUnsupported(
+                "the model can't be streamed: {} lies inside {}, where it can't carry its state; if the model exposes "
+                "that state, name the pairs",
+                describe(*inner), describe(node));
         }
     }
-    if (const Node* loop = hasCarriers ? nullptr : findNode(graph, iterates)) {
+    const Node* forgetful = findNode(graph, hasOtherState);
+    if (forgetful == nullptr && !hasCarriers) forgetful = findNode(graph, iterates);
+    if (forgetful != nullptr) {
         failUnsupported("the model can't be streamed: it exposes no state, and {} would start afresh with each frame",
-                        describe(*loop));
+                        describe(*forgetful));
     }
 }
 
