@@ -1,13 +1,13 @@
 #!/usr/bin/env python3
 """Export models afresh, and record what ONNX Runtime makes of them.
 
-    export_models.py torch keras                  # the tiny ones that the tests hold, into test/exports/cases
+    export_models.py torch stream keras           # the tiny ones that the tests hold, into test/exports/cases
     export_models.py large --folder /tmp/exports  # full-size ones, two of them pretrained and from Hugging Face
     GYRE_EXPORTS=/tmp/exports build/test/test_exports
 
 Each case is laid out as ONNX's own are: model.onnx, and test_data_set_N/ with input_K.pb and output_K.pb.
-All need onnx and onnxruntime; "torch" needs torch and onnxscript; "keras" needs tensorflow, keras and tf2onnx;
-"large" needs torch, onnxscript, torchvision and timm.
+All need onnx and onnxruntime; "torch" and "stream" need torch and onnxscript; "keras" needs tensorflow, keras
+and tf2onnx; "large" needs torch, onnxscript, torchvision and timm.
 """
 
 import argparse
@@ -79,7 +79,7 @@ def record(case: Case, folder: Path, is_tiny: bool) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("groups", nargs="+", choices=["torch", "keras", "large"])
+    parser.add_argument("groups", nargs="+", choices=["torch", "stream", "keras", "large"])
     parser.add_argument("--folder", type=Path, default=Path(__file__).parent / "cases")
     parser.add_argument("--match", default="", help="only the cases whose names match this pattern")
     args = parser.parse_args()

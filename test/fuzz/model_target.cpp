@@ -1,6 +1,6 @@
 // Work that is huge but allowed is no fault, so loops are cut short here and tensors are kept small.
 
-#include <gyre/net.hpp>
+#include <gyre/stream.hpp>
 
 #include "fuzz/message_tree.hpp"
 #include "fuzz/targets.hpp"
@@ -70,22 +70,36 @@ Tensor makeInput(const TensorInfo& input) {
     return test::randomTensor(shape, input.type, -1, 1);
 }
 
+/// Has the first input's axes traced, as time and as a batch.
+void stream(const Net& net, const std::vector<Tensor>& inputs) {
+    StreamOptions options;
+    for (size_t k = 1; k < inputs.size(); ++k) options.inputs[net.inputs()[k].name] = inputs[k];
+    Stream first = net.openStream(options);
+    first.step(inputs[0]);
+    Stream second = net.openStream(options);
+    second.restore(first.save());
+    Stream::stepTogether({&first, &second}, {inputs[0], inputs[0]});
+}
+
 void run(const std::string& bytes, const std::vector<Field*>& givenInputs, bool fusion) {
     Net net = readNetFromONNX(bytes.data(), bytes.size());
     net.setNumThreads(1);
     net.setMemoryLimit(kMemoryLimit);
     net.enableFusion(fusion);
     test::seedRandom("");
+    std::vector<Tensor> inputs;
     for (size_t k = 0; k < net.inputs().size(); ++k) {
         const TensorInfo& input = net.inputs()[k];
         const std::string given = k < givenInputs.size() ? givenInputs[k]->encodeChildren() : "";
         engine::ByteSource source(given);
-        net.setInput(given.empty() ? makeInput(input) : engine::readTensorProto(source), input.name);
+        inputs.push_back(given.empty() ? makeInput(input) : engine::readTensorProto(source));
+        net.setInput(inputs.back(), input.name);
     }
     std::vector<Tensor> outputs;
     net.forward(outputs);
     net.forward(outputs);
     net.profile();
+    if (!inputs.empty()) stream(net, inputs);
 }
 
 }  // namespace

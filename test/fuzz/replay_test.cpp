@@ -26,4 +26,6 @@ TEST_CASE("Stored tensor files are read or refused", "[fuzz]") {
     replay("pb", fuzz::pb);
 }
 
+TEST_CASE("Stored states are restored or refused", "[fuzz]") { replay("state", fuzz::state); }
+
 }  // namespace gyre::test

@@ -11,5 +11,7 @@ void model(std::string_view bytes);
 void npy(std::string_view bytes);
 /// An ONNX TensorProto.
 void pb(std::string_view bytes);
+/// A stream's saved state.
+void state(std::string_view bytes);
 
 }  // namespace gyre::fuzz

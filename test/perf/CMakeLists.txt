@@ -6,3 +6,8 @@ foreach(source IN LISTS sources)
   gyre_set_test_options(perf_${name})
   target_compile_options(perf_${name} PRIVATE -O1)
 endforeach()
+
+# The tests' model builder, without their main function and their counting allocator.
+target_link_libraries(perf_streams PRIVATE
+  "$<FILTER:$<TARGET_OBJECTS:gyre_test_support>,INCLUDE,/(model_builder|wire|tensors|files)[.]cpp>")
+add_dependencies(perf_streams gyre_test_support)

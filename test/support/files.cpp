@@ -1,7 +1,5 @@
 #include "support/files.hpp"
 
-#include "support/catch.hpp"
-
 #include <sys/wait.h>
 
 #include <cstdlib>
@@ -15,14 +13,6 @@ namespace gyre::test {
 std::string sourcePath(const std::string& relative) { return GYRE_SOURCE_DIR "/" + relative; }
 
 std::string buildPath(const std::string& relative) { return GYRE_BINARY_DIR "/" + relative; }
-
-std::optional<std::string> sharedPath(const std::string& relative) {
-    const char* folder = std::getenv("GYRE_SHARED_DIR");
-    std::string path = (folder != nullptr ? folder : sourcePath("../shared")) + "/" + relative;
-    if (std::filesystem::exists(path)) return path;
-    skip(path + " is missing");
-    return std::nullopt;
-}
 
 std::string readFile(const std::string& path) {
     const std::ifstream file(path, std::ios::binary);
