@@ -11,3 +11,6 @@ endforeach()
 target_link_libraries(perf_streams PRIVATE
   "$<FILTER:$<TARGET_OBJECTS:gyre_test_support>,INCLUDE,/(model_builder|wire|tensors|files)[.]cpp>")
 add_dependencies(perf_streams gyre_test_support)
+
+# It writes its own models. The rest of the support for tests would bring in Catch2.
+target_sources(perf_recurrent_scaling PRIVATE ../support/tensors.cpp ../support/wire.cpp)
