@@ -18,6 +18,7 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 namespace math = kernels::HWY_NAMESPACE::math;
+using kernels::HWY_NAMESPACE::loadFirst;
 
 /// The options that the loops over units test.
 struct Switches {
@@ -89,10 +90,10 @@ public:
             highway = sumOf(step_.fromInput, 4, 3);
         } else if (step_.options.highwayScale != 0) {
             const T* x = step_.inputs[row_].input + step_.highwayOffset;
-            highway = hn::Mul(hn::LoadU(D(), x + unit_), constant(step_.options.highwayScale));
+            highway = hn::Mul(loadUnpadded(x), constant(step_.options.highwayScale));
         }
         V shown = output(load(step_.newC));
-        if (step_.masks != nullptr) shown = hn::Mul(shown, hn::LoadU(D(), step_.masks[row_] + unit_));
+        if (step_.masks != nullptr) shown = hn::Mul(shown, loadUnpadded(step_.masks[row_]));
         store(blend(sruGate(1), shown, highway), step_.newH);
     }
 
@@ -155,6 +156,11 @@ private:
         return step_.peepholes != nullptr ? hn::MulAdd(c, gateOf(step_.peepholes, gates, index), sum) : sum;
     }
 
+    /// From a row of one of the caller's tensors.
+    HWY_INLINE V loadUnpadded(const T* row) const {
+        const auto left = static_cast<size_t>(step_.units.last - unit_);
+        return left >= hn::Lanes(D()) ? hn::LoadU(D(), row + unit_) : loadFirst(D(), row + unit_, left);
+    }
     HWY_INLINE V load(const T* states) const { return hn::Load(D(), states + row_ * step_.stateStride + unit_); }
     HWY_INLINE void store(V state, T* states) const {
         hn::Store(state, D(), states + row_ * step_.stateStride + unit_);

@@ -192,15 +192,22 @@ private:
     bool walksBackwards(const Step& step) const { return (step.parity() == 1) != operands_.startsBackwards; }
     bool addsToOutputs() const { return problem_.sumsDirections && direction_ == 1; }
 
-    /// Equal calls give each thread the same blocks, so its weights stay in its cache.
+    /// Equal calls give each thread the same blocks, so its weights stay in its cache. While the pool's other threads
+    /// have no core, this one takes every slice, and then their order should follow the walk's too.
     template <typename Work>
-    void inSlices(Range blocks, int64_t slices, const Work& work) const {
+    void inSlices(Range blocks, int64_t slices, const Work& work, bool backwards = false) const {
         if (slices == 1) return work(blocks);
-        pool_.run(slices, [blocks, slices, work](int64_t slice, int) {
-            const Range own{blocks.first + blocks.size() * slice / slices,
-                            blocks.first + blocks.size() * (slice + 1) / slices};
-            if (own.size() > 0) work(own);
-        });
+        int64_t takenOver = 0;
+        pool_.run(slices,
+                  [blocks, slices, work, reverses = backwards && worksAlone_, &takenOver](int64_t task, int worker) {
+                      if (worker == 0 && task != 0) ++takenOver;
+                      const int64_t slice = reverses ? slices - 1 - task : task;
+                      const Range own{blocks.first + blocks.size() * slice / slices,
+                                      blocks.first + blocks.size() * (slice + 1) / slices};
+                      if (own.size() > 0) work(own);
+                  });
+        // Written only on a change, since the other threads read this object's cache lines.
+        if (worksAlone_ != (takenOver == slices - 1)) worksAlone_ = !worksAlone_;
     }
 
     void listSamples(int64_t group) {
@@ -317,20 +324,22 @@ private:
     }
 
     void take(const Step& step) const {
-        const Range depth{0, problem_.units};
-        inSlices(blocks_, schedule_.stepSlices, [this, step, depth](Range blocks) {
+        const auto firstPass = [this, step](Range blocks) {
             multiplyWholeH(step, blocks);
             if (problem_.hasPeepholeMatrices) {
-                multiplyRows(weights_.peepholes.early, work_.cRows[step.parity()], step.rows, blocks, depth);
+                multiplyRows(weights_.peepholes.early, work_.cRows[step.parity()], step.rows, blocks,
+                             {0, problem_.units});
             }
             finish(step, problem_.takesTwoPasses() ? Pass::First : Pass::Only, blocks);
-        });
-        if (!problem_.takesTwoPasses()) return;
-        inSlices(blocks_, schedule_.stepSlices, [this, step, depth](Range blocks) {
+        };
+        const auto secondPass = [this, step](Range blocks) {
             const PackedGates& weights = problem_.hasPeepholeMatrices ? weights_.peepholes : weights_.recurrent;
-            multiplyRows(weights.late, work_.newCRows[step.parity()], step.rows, blocks, depth, walksBackwards(step));
+            multiplyRows(weights.late, work_.newCRows[step.parity()], step.rows, blocks, {0, problem_.units},
+                         walksBackwards(step));
             finish(step, Pass::Second, blocks);
-        });
+        };
+        inSlices(blocks_, schedule_.stepSlices, firstPass, walksBackwards(step));
+        if (problem_.takesTwoPasses()) inSlices(blocks_, schedule_.stepSlices, secondPass, walksBackwards(step));
     }
 
     void takeLookingAhead(const Step& step) const {
@@ -429,6 +438,7 @@ private:
     Workspace<T> work_;
     int64_t sampleCount_ = 0;
     bool startsFromZero_ = false;
+    mutable bool worksAlone_ = false;
 };
 
 template <typename T>
