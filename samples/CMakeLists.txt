@@ -35,8 +35,10 @@ gyre_add_sample_library(gyre_sample_common common/command_line.cpp common/files.
 target_link_libraries(gyre_sample_common PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_compile_definitions(gyre_sample_common PRIVATE GYRE_DATA_FROM_PROGRAMS="${data_from_programs}")
 
-gyre_add_program(gyre_generate gyre-generate generate/main.cpp)
-target_link_libraries(gyre_generate PRIVATE gyre_sample_common)
+foreach(sample generate train)
+  gyre_add_program(gyre_${sample} gyre-${sample} ${sample}/main.cpp)
+  target_link_libraries(gyre_${sample} PRIVATE gyre_sample_common)
+endforeach()
 
 # A library of its own, because a program that links the codecs starts slowly.
 find_package(OpenCV REQUIRED COMPONENTS imgproc imgcodecs videoio)

@@ -35,6 +35,8 @@ public:
         if (node.hasInput(up.savedC) && options_.direction == Direction::Sum) {
             failModel("C can't be given with the direction sum, which has added the two directions' cells together");
         }
+        // OpenCV's LSTM can clamp its cell to 0, where ai.gyre's takes that limit to mean none.
+        if (up.savedGateInputs != kNone && node.flag("zero_cell")) options_.cell.cellClip = 0;
         if (kind == CellKind::Gru && !options_.cell.linearBeforeReset) {
             failUnsupported("the gradient of a GRU needs linear_before_reset");
         }

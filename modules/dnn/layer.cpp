@@ -173,6 +173,10 @@ void Layer::run(const std::vector<cv::Mat>& inputs, std::vector<cv::Mat>& output
     forward(inputs, outputs, internals);
 }
 
+LayerGradients Layer::backward(cv::InputArrayOfArrays /*inputs*/, cv::InputArrayOfArrays /*outputGradients*/) {
+    engine::failUnsupported("{} '{}' has no backward pass", type, name);
+}
+
 int Layer::inputNameToIndex(std::string /*inputName*/) { return -1; }
 int Layer::outputNameToIndex(const std::string& /*outputName*/) { return -1; }
 bool Layer::supportBackend(int backendId) { return backendId == DNN_BACKEND_OPENCV; }

@@ -82,4 +82,9 @@ gyre::Net CommandLine::load(const std::string& path) const {
     return net;
 }
 
+void CommandLine::applyToLayers() const {
+    if (backend_ != "cpu") throw gyre::UnsupportedError("layers that are used alone run only on the CPU");
+    if (threads_ > 0) cv::setNumThreads(threads_);
+}
+
 }  // namespace samples

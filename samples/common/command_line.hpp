@@ -30,6 +30,8 @@ public:
 
     /// Loads a model for the chosen back end and threads.
     gyre::Net load(const std::string& path) const;
+    /// The same choices for layers that are used alone, which follow OpenCV's threads and run only on the CPU.
+    void applyToLayers() const;
 
 private:
     std::unique_ptr<CLI::App> app_;

@@ -117,8 +117,8 @@ private:
         if (w.shape().size() != rank) failModel("W is {}, expected {} axes", w.shape(), rank);
         const int64_t outputs = w.shape()[outputsComeLast_ ? rank - 1 : 0];
         if (numOutput != 0 && numOutput != outputs) failModel("num_output is {}, but W is {}", numOutput, w.shape());
-        return {graph.constant(w),
-                graph.constant(list.has(1) ? list.values(1, "the bias", outputs, "outputs") : Tensor())};
+        return {graph.blob(0, w),
+                graph.blob(1, list.has(1) ? list.values(1, "the bias", outputs, "outputs") : Tensor())};
     }
 
     std::vector<ValueId> describe(GraphBuilder& graph, const std::vector<ValueId>& inputs) const override {

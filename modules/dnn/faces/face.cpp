@@ -2,6 +2,7 @@
 
 #include <gyre/tensor_io.hpp>
 
+#include "dnn/faces/backward.hpp"
 #include "dnn/mats.hpp"
 #include "dnn/net_impl.hpp"
 #include "dnn/survey.hpp"
@@ -20,6 +21,14 @@ std::vector<bool> presence(const std::vector<MatOrShape>& inputs) {
     std::vector<bool> present;
     for (const MatOrShape& input : inputs) present.push_back(!isUnset(input));
     return present;
+}
+
+std::vector<ValueId> addInputs(GraphBuilder& builder, const std::vector<bool>& present) {
+    std::vector<ValueId> inputs;
+    for (const bool isPresent : present) {
+        inputs.push_back(isPresent ? builder.input(fmt::format("input {}", inputs.size())) : kNoValue);
+    }
+    return inputs;
 }
 
 bool fits(const cv::Mat& target, const cv::Mat& result) {
@@ -55,11 +64,7 @@ std::shared_ptr<const engine::Model> Face::graph(const std::vector<bool>& presen
     blaming(layer_.type, layer_.name, [&] {
         if (present.empty() || !present[0]) failInput("it has no first input");
         GraphBuilder builder(layer_.type, layer_.name);
-        std::vector<ValueId> inputs;
-        for (const bool isPresent : present) {
-            inputs.push_back(isPresent ? builder.input(fmt::format("input {}", inputs.size())) : kNoValue);
-        }
-        const std::vector<ValueId> outputs = describe(builder, inputs);
+        const std::vector<ValueId> outputs = describe(builder, addInputs(builder, present));
         present_ = present;
         snapshot_ = BlobSnapshot(layer_.blobs);
         graph_ = std::make_shared<const engine::Model>(std::move(builder).finish(outputs));
@@ -103,7 +108,7 @@ void Face::finalizeAlone(cv::InputArrayOfArrays inputs) {
 
 void Face::forwardAlone(cv::InputArrayOfArrays inputs, cv::OutputArrayOfArrays outputs) {
     const std::vector<cv::Mat> mats = matsOf(inputs);
-    NetAccess::Impl& net = NetAccess::impl(privateNet(presence(mats), Depth::Headers));
+    NetAccess::Impl& net = NetAccess::impl(privateNet(presence(mats), backward_ ? Depth::Elements : Depth::Headers));
     size_t position = 0;
     for (const cv::Mat& mat : mats) {
         if (!isUnset(mat)) net.storeInput(position++, toTensor(mat));
@@ -112,6 +117,23 @@ void Face::forwardAlone(cv::InputArrayOfArrays inputs, cv::OutputArrayOfArrays o
     for (const Tensor& result : net.forward({})) results.push_back(toMat(result));
     markFinalized();
     fillOutputs(std::move(results), outputs);
+}
+
+LayerGradients Face::backwardAlone(cv::InputArrayOfArrays inputs, cv::InputArrayOfArrays outputGradients) {
+    const std::vector<cv::Mat> mats = matsOf(inputs);
+    const std::vector<cv::Mat> upstream = matsOf(outputGradients);
+    const auto current = graph(presence(mats), Depth::Elements);
+    if (current != graphOfBackward_ || backward_->hasUpstream() != presence(upstream)) {
+        blaming(layer_.type, layer_.name, [&] {
+            GraphBuilder builder(layer_.type, layer_.name);
+            const std::vector<ValueId> values = addInputs(builder, presence(mats));
+            const std::vector<ValueId> outputs = describe(builder, values);
+            backward_ = std::make_shared<BackwardPass>(std::move(builder), values, outputs, presence(upstream),
+                                                       backward_.get());
+        });
+        graphOfBackward_ = current;
+    }
+    return backward_->run(mats, upstream, layer_.blobs);
 }
 
 Net& Face::privateNet(const std::vector<bool>& present, Depth depth) const {

@@ -18,6 +18,8 @@
 
 namespace gyre {
 
+class BackwardPass;
+
 /// Runs `work`, and puts "type 'name': " before any fault.
 void blaming(const std::string& type, const std::string& name, engine::FunctionRef<void()> work);
 
@@ -50,6 +52,7 @@ protected:
     Plan planAlone(const std::vector<MatShape>& inputs) const;
     void finalizeAlone(cv::InputArrayOfArrays inputs);
     void forwardAlone(cv::InputArrayOfArrays inputs, cv::OutputArrayOfArrays outputs);
+    LayerGradients backwardAlone(cv::InputArrayOfArrays inputs, cv::InputArrayOfArrays outputGradients);
 
 private:
     Net& privateNet(const std::vector<bool>& present, BlobSnapshot::Depth depth) const;
@@ -64,6 +67,10 @@ private:
 
     mutable Net net_;
     mutable std::shared_ptr<const engine::Model> graphOfNet_;
+
+    /// Once there is one, the layer is being trained, and its blobs may change in place between any two calls.
+    std::shared_ptr<BackwardPass> backward_;
+    std::shared_ptr<const engine::Model> graphOfBackward_;
 };
 
 /// A public class, with Layer's methods answered by its face.
@@ -88,6 +95,9 @@ public:
     void forward(cv::InputArrayOfArrays inputs, cv::OutputArrayOfArrays outputs,
                  cv::OutputArrayOfArrays /*internals*/) final {
         forwardAlone(inputs, outputs);
+    }
+    LayerGradients backward(cv::InputArrayOfArrays inputs, cv::InputArrayOfArrays outputGradients) final {
+        return backwardAlone(inputs, outputGradients);
     }
 };
 

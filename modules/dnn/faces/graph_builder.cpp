@@ -25,6 +25,24 @@ private:
     GraphBuilder::Reshaper reshaper_;
 };
 
+class ReshapeLikeLayer final : public LayerWithoutForward {
+public:
+    explicit ReshapeLikeLayer(std::string checkedName) : checkedName_(std::move(checkedName)) {}
+
+    MemoryShapes getMemoryShapes(const Inputs& in) const override {
+        if (in[0].type == in[1].type && in[0].shape == in[1].shape) {
+            return {.outputs = {in[0]}, .access = {Access::Strided, Access::None}, .viewOffsets = {0}};
+        }
+        if (!checkedName_.empty()) failInput("{} is {}, expected {}", checkedName_, in[0], in[1]);
+        return {.outputs = {{in[0].type, in[1].shape}}, .access = {Access::Dense, Access::None}, .viewOffsets = {0}};
+    }
+
+private:
+    std::string checkedName_;
+};
+
+constexpr std::string_view kLayerDomain = "gyre.layer";
+
 }  // namespace
 
 const Operator& namedOperator(const std::string& type, bool isUsers) {
@@ -37,7 +55,7 @@ const Operator& namedOperator(const std::string& type, bool isUsers) {
                               .inputs = "inputs...?",
                               .outputs = "outputs...?",
                               .types = kAllTypes,
-                              .domain = "gyre.layer",
+                              .domain = kLayerDomain,
                               .takesFloat16 = !isUsers,
                               .isRandom = isUsers};
     }
@@ -53,26 +71,40 @@ ValueId GraphBuilder::constant(const Tensor& tensor) {
     return tensor.type() == DataType::Undefined ? kNoValue : addValue(makeWeight(tensor));
 }
 
-std::vector<ValueId> GraphBuilder::node(size_t outputCount, Call call) {
+ValueId GraphBuilder::fromBlob(size_t index, ValueId value, std::function<Tensor(const Tensor&)> toBlobOrder) {
+    if (value != kNoValue && model_.values[value].constant) blobUses_.push_back({index, value, std::move(toBlobOrder)});
+    return value;
+}
+
+std::vector<ValueId> GraphBuilder::nodeGiving(const std::vector<bool>& isWanted, Call call) {
     Node added{.name = name_,
                .op = builtinOperators().find(call.domain, call.op, call.opset),
                .opset = call.opset,
                .inputs = std::move(call.inputs),
                .attributes = std::move(call.attributes)};
     if (added.op == nullptr) failUnsupported("it needs the operator {}", call.op);
-    for (size_t k = 0; k < outputCount; ++k) added.outputs.push_back(addValue());
+    for (const bool wanted : isWanted) added.outputs.push_back(wanted ? addValue() : kNoValue);
     prepareLayer(added);
     return model_.graph.nodes.emplace_back(std::move(added)).outputs;
 }
 
 ValueId GraphBuilder::reshape(ValueId value, Reshaper reshaper) {
     if (value == kNoValue) return value;
-    model_.graph.nodes.push_back(
-        {.name = name_,
-         .op = &namedOperator(type_, false),
-         .inputs = {value},
-         .outputs = {addValue()},
-         .prototype = std::make_shared<PrototypeOf<ReshapeLayer>>(ReshapeLayer(std::move(reshaper)))});
+    return addView({value}, std::make_shared<PrototypeOf<ReshapeLayer>>(ReshapeLayer(std::move(reshaper))));
+}
+
+ValueId GraphBuilder::expectLike(ValueId value, ValueId model, std::string name) {
+    return addView({value, model}, std::make_shared<PrototypeOf<ReshapeLikeLayer>>(ReshapeLikeLayer(std::move(name))));
+}
+
+bool GraphBuilder::isReshape(const Node& node) { return node.op->info.domain == kLayerDomain; }
+
+ValueId GraphBuilder::addView(std::vector<ValueId> inputs, PrototypePtr prototype) {
+    model_.graph.nodes.push_back({.name = name_,
+                                  .op = &namedOperator(type_, false),
+                                  .inputs = std::move(inputs),
+                                  .outputs = {addValue()},
+                                  .prototype = std::move(prototype)});
     return model_.graph.nodes.back().outputs[0];
 }
 

@@ -30,26 +30,52 @@ public:
         int opset = domain.empty() ? engine::kNewestOpset : 1;
     };
 
+    /// A constant that holds a blob's elements. Without a function, they are in the blob's own order.
+    struct BlobUse {
+        size_t index;
+        ValueId value;
+        std::function<Tensor(const Tensor&)> toBlobOrder;
+    };
+
     GraphBuilder(std::string type, std::string name) : type_(std::move(type)), name_(std::move(name)) {}
 
     ValueId input(std::string name);
     /// A default Tensor gives kNoValue.
     ValueId constant(const Tensor& tensor);
 
-    std::vector<ValueId> node(size_t outputCount, Call call);
+    /// Notes, for the backward pass, that the value is made from that blob if it is a constant. It returns the value.
+    ValueId fromBlob(size_t index, ValueId value, std::function<Tensor(const Tensor&)> toBlobOrder = nullptr);
+    ValueId blob(size_t index, const Tensor& tensor) { return fromBlob(index, constant(tensor)); }
+    const std::vector<BlobUse>& blobUses() const { return blobUses_; }
+
+    /// An output that isn't wanted is kNoValue.
+    std::vector<ValueId> nodeGiving(const std::vector<bool>& isWanted, Call call);
+    std::vector<ValueId> node(size_t outputCount, Call call) {
+        return nodeGiving(std::vector<bool>(outputCount, true), std::move(call));
+    }
     ValueId node(Call call) { return node(1, std::move(call))[0]; }
 
     /// A view. kNoValue stays as it is.
     ValueId reshape(ValueId value, Reshaper reshaper);
 
+    /// Views of `value` with the shape of `model`, which isn't computed for them. The second refuses, by `name`, a
+    /// value that hasn't that shape and type already.
+    ValueId reshapeLike(ValueId value, ValueId model) { return expectLike(value, model, ""); }
+    ValueId expectLike(ValueId value, ValueId model, std::string name);
+
+    const std::vector<engine::Node>& nodes() const { return model_.graph.nodes; }
+    static bool isReshape(const engine::Node& node);
+
     engine::Model finish(const std::vector<ValueId>& outputs) &&;
 
 private:
     ValueId addValue(engine::WeightPtr constant = nullptr);
+    ValueId addView(std::vector<ValueId> inputs, engine::PrototypePtr prototype);
 
     std::string type_;
     std::string name_;
     engine::Model model_;
+    std::vector<BlobUse> blobUses_;
 };
 
 }  // namespace gyre

@@ -17,23 +17,37 @@ using engine::kGyreDomain;
 
 namespace {
 
-/// OpenCV's [directions * 4 * hidden, depth], with the gates i f o g, as [directions, depth, 4 * hidden] with i f g o.
-Tensor toEngineGates(const Tensor& matrix, int64_t directions) {
-    constexpr int kSourceGate[] = {0, 1, 3, 2};
-    const cv::Mat source = toMat(matrix);
-    const int depth = source.cols;
-    const auto hidden = static_cast<int>(source.rows / (4 * directions));
-    const Tensor result(matrix.type(), {directions * depth, 4 * int64_t{hidden}});
-    const cv::Mat target = toMat(result);
-    for (int direction = 0; direction < directions; ++direction) {
+/// Copies between OpenCV's [directions * 4 * hidden, depth], with the gates i f o g, and the engine's
+/// [directions * depth, 4 * hidden], with i f g o.
+void copyGates(const cv::Mat& openCv, const cv::Mat& ours, bool toEngine) {
+    constexpr int kOpenCvGate[] = {0, 1, 3, 2};
+    const int depth = openCv.cols;
+    const int hidden = ours.cols / 4;
+    for (int direction = 0; direction < ours.rows / depth; ++direction) {
         for (int gate = 0; gate < 4; ++gate) {
-            const int firstRow = (direction * 4 + kSourceGate[gate]) * hidden;
+            const int firstRow = (direction * 4 + kOpenCvGate[gate]) * hidden;
+            const cv::Mat rows = openCv.rowRange(firstRow, firstRow + hidden);
+            const cv::Mat columns = ours(cv::Rect(gate * hidden, direction * depth, hidden, depth));
             cv::Mat block;
-            cv::transpose(source.rowRange(firstRow, firstRow + hidden), block);
-            block.copyTo(target(cv::Rect(gate * hidden, direction * depth, hidden, depth)));
+            cv::transpose(toEngine ? rows : columns, block);
+            block.copyTo(toEngine ? columns : rows);
         }
     }
-    return result.reshaped({directions, depth, 4 * int64_t{hidden}});
+}
+
+/// The blob as a constant [directions, depth, 4 * hidden], without the depth if it is a bias.
+ValueId gatesFromBlob(GraphBuilder& graph, size_t index, const Tensor& matrix, int64_t directions,
+                      bool isBias = false) {
+    const int64_t depth = matrix.shape()[1];
+    const int64_t columns = matrix.shape()[0] / directions;
+    const Tensor ours(matrix.type(), {directions * depth, columns});
+    copyGates(toMat(matrix), toMat(ours), true);
+    const ValueId value = graph.constant(isBias ? ours : ours.reshaped({directions, depth, columns}));
+    return graph.fromBlob(index, value, [=](const Tensor& gradient) {
+        Tensor theirs(gradient.type(), {directions * columns, depth});
+        copyGates(toMat(theirs), toMat(gradient.reshaped({directions * depth, columns})), false);
+        return theirs;
+    });
 }
 
 /// Three matrices [directions * hidden, hidden] as [directions, 3, hidden, hidden].
@@ -49,6 +63,18 @@ Tensor stackPeepholes(const std::vector<Tensor>& matrices, int64_t directions, i
         }
     }
     return stacked;
+}
+
+ValueId peepholesFromBlobs(GraphBuilder& graph, size_t firstIndex, const Tensor& stacked) {
+    const ValueId value = graph.constant(stacked);
+    for (int gate = 0; gate < 3; ++gate) {
+        graph.fromBlob(firstIndex + gate, value, [gate](const Tensor& gradient) {
+            const int64_t directions = gradient.shape()[0];
+            const cv::Mat rows = toMat(gradient.reshaped({directions, gradient.total() / directions}));
+            return toTensor(rows.colRange(rows.cols / 3 * gate, rows.cols / 3 * (gate + 1)));
+        });
+    }
+    return value;
 }
 
 class LstmFace final : public FaceOf<LSTMLayer> {
@@ -174,20 +200,18 @@ private:
         const Weights weights = readWeights(blobs);
         const int64_t hidden = weights.hidden;
         const int64_t directions = traversal_.directions;
-        Tensor w = toEngineGates(weights.wx, directions);
-        Tensor r = toEngineGates(weights.wh, directions);
-        Tensor b = toEngineGates(weights.bias, directions).reshaped({directions, 4 * hidden});
         // To ai.gyre's LSTM a clip of 0 means none.
         const std::string_view domain = cellClip_ == 0.0F ? engine::kInternalDomain : kGyreDomain;
-        const std::vector<ValueId> results =
-            graph.node(4, {"LSTM",
-                           {asSequence(graph, inputs[0], weights.wx.shape()[1], hasStepAxis_ ? 2 : 1),
-                            graph.constant(w), graph.constant(r), graph.constant(b), kNoValue,
-                            initialState(graph, inputs, 1, "h0", directions, hidden, weights.h0),
-                            initialState(graph, inputs, 2, "c0", directions, hidden, weights.c0),
-                            graph.constant(stackPeepholes(weights.peepholes, directions, hidden))},
-                           attributes(),
-                           domain});
+        const std::vector<ValueId> results = graph.node(
+            4, {"LSTM",
+                {asSequence(graph, inputs[0], weights.wx.shape()[1], hasStepAxis_ ? 2 : 1),
+                 gatesFromBlob(graph, 1, weights.wx, directions), gatesFromBlob(graph, 0, weights.wh, directions),
+                 gatesFromBlob(graph, 2, weights.bias, directions, true), kNoValue,
+                 graph.fromBlob(3, initialState(graph, inputs, 1, "h0", directions, hidden, weights.h0)),
+                 graph.fromBlob(4, initialState(graph, inputs, 2, "c0", directions, hidden, weights.c0)),
+                 peepholesFromBlobs(graph, 5, stackPeepholes(weights.peepholes, directions, hidden))},
+                attributes(),
+                domain});
         std::vector<ValueId> outputs{shapeOutput(graph, results[0], hidden)};
         if (producesCell_) outputs.push_back(isOnnx_ ? results[2] : shapeOutput(graph, results[3], hidden));
         return outputs;

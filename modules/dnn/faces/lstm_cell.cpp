@@ -1,4 +1,5 @@
 #include <gyre/lstm_cell.hpp>
+#include <gyre/tensor_io.hpp>
 
 #include "dnn/faces/face.hpp"
 #include "dnn/net_impl.hpp"
@@ -38,7 +39,11 @@ engine::Attributes readOptions(const Dict& options) {
     return attributes;
 }
 
-/// From x, h and c, with a leading axis of 1, it gives h, c, and the gates' inputs and values.
+/// The graph's inputs, which have a leading axis of 1, and its outputs.
+enum Input : size_t { X, H, C, DNewH, DNewC, NewC, GateInputs, GateValues };
+enum Output : size_t { StateEnd = 2, GatesEnd = 4, DX = GatesEnd, DH, DC, FirstDWeight };
+
+/// A call asks only for the outputs of a step or for those of the backward pass, and the rest isn't planned.
 engine::Model describeCell(const LSTMCell::Weights& weights, const engine::Attributes& attributes) {
     GraphBuilder graph("LSTMCell", "step");
     const auto constant = [&](const Tensor& tensor) {
@@ -62,7 +67,18 @@ engine::Model describeCell(const LSTMCell::Weights& weights, const engine::Attri
     sums = graph.reshape(sums, [](const Shape& shape) { return Shape{shape[1], shape[2]}; });
     const std::vector<ValueId> gates =
         graph.node(2, {"LSTMGates", {sums, c, next[2], p}, attributes, engine::kInternalDomain});
-    return std::move(graph).finish({next[1], next[2], gates[0], gates[1]});
+
+    const std::vector<ValueId> d =
+        graph.nodeGiving({true, true, true, b != kNoValue, true, true, p != kNoValue},
+                         {"LSTMGrad",
+                          {x, w, r, b, kNoValue, h, c, p, kNoValue, graph.input("dh"), graph.input("dc"), kNoValue,
+                           graph.input("new c"), graph.input("gate inputs"), graph.input("gate values")},
+                          attributes,
+                          engine::kInternalDomain});
+    std::vector<ValueId> outputs{next[1], next[2], gates[0], gates[1], d[0], d[4], d[5], d[1], d[2]};
+    if (b != kNoValue) outputs.push_back(d[3]);
+    if (p != kNoValue) outputs.push_back(d[6]);
+    return std::move(graph).finish(outputs);
 }
 
 }  // namespace
@@ -75,43 +91,93 @@ public:
         features_ = weights.W.shape()[0];
         hidden_ = weights.R.shape()[0];
         net_ = NetAccess::netOf(describeCell(weights, readOptions(options)));
-        stateNames_ = {net_.outputs()[0].name, net_.outputs()[1].name};
+        for (const TensorInfo& output : net_.outputs()) names_.push_back(output.name);
+        const Learned all[] = {{"W", &Weights::W}, {"R", &Weights::R}, {"B", &Weights::B}, {"P", &Weights::P}};
+        for (const Learned& entry : all) {
+            const Tensor& weight = weights.*entry.member;
+            if (isGiven(weight)) learned_.push_back({entry.name, entry.member, weight.shape()});
+        }
     }
 
     State step(const Tensor& x, const State& previous, Gates* gates) {
-        const size_t rank = x.shape().size();
-        if (rank < 1 || rank > 2 || x.shape()[rank - 1] != features_) {
-            failInput("LSTMCell: x is {}, expected [batch, input] or [input], with input = {}", x.shape(), features_);
-        }
-        const int64_t batch = rank == 2 ? x.shape()[0] : 1;
-        const auto shapeFor = [&](int64_t columns) { return rank == 2 ? Shape{batch, columns} : Shape{columns}; };
-        const bool isInteger = engine::contains(engine::kIntegers, x.type());
-        store(0, "x", isInteger ? x.convertedTo(type_) : x, x.shape(), batch);
-        store(1, "h", previous.h, shapeFor(hidden_), batch);
-        store(2, "c", previous.c, shapeFor(hidden_), batch);
-
+        storeStep(x, previous);
         const std::span<const Tensor> results =
-            NetAccess::impl(net_).forward(std::span(stateNames_).first(gates == nullptr ? 2 : 0));
+            NetAccess::impl(net_).forward(std::span(names_).first(gates == nullptr ? StateEnd : GatesEnd));
         if (gates != nullptr) {
             *gates = {results[2].reshaped(shapeFor(4 * hidden_)), results[3].reshaped(shapeFor(4 * hidden_))};
         }
         return {results[0].reshaped(shapeFor(hidden_)), results[1].reshaped(shapeFor(hidden_))};
     }
 
+    Gradients backward(const Tensor& x, const State& previous, const Gates& gates, const Tensor& newC,
+                       const State& upstream, Weights& sums) {
+        if (!isGiven(gates.inputs) || !isGiven(gates.values) || !isGiven(newC)) {
+            failInput("LSTMCell: backward needs the gates and the new c that step gave");
+        }
+        storeStep(x, previous);
+        store(DNewH, "the gradient of h", upstream.h, hidden_);
+        store(DNewC, "the gradient of c", upstream.c, hidden_);
+        store(NewC, "the new c", newC, hidden_);
+        store(GateInputs, "gates.inputs", gates.inputs, 4 * hidden_);
+        store(GateValues, "gates.values", gates.values, 4 * hidden_);
+        for (const Learned& entry : learned_)
+            expect(fmt::format("the sum for {}", entry.name), sums.*entry.member, entry.shape);
+
+        const std::span<const Tensor> results = NetAccess::impl(net_).forward(std::span(names_).subspan(DX));
+        for (size_t k = 0; k < learned_.size(); ++k)
+            addTo(sums.*learned_[k].member, results[FirstDWeight - DX + k].reshaped(learned_[k].shape));
+        const Shape state = shapeFor(hidden_);
+        return {results[0].reshaped(x.shape()), {results[DH - DX].reshaped(state), results[DC - DX].reshaped(state)}};
+    }
+
 private:
-    void store(size_t index, std::string_view name, const Tensor& tensor, const Shape& shape, int64_t batch) {
+    struct Learned {
+        std::string_view name;
+        Tensor Weights::*member;
+        Shape shape{};
+    };
+
+    static void addTo(Tensor& sum, const Tensor& gradient) {
+        if (!isGiven(sum)) sum = Tensor(gradient.type(), gradient.shape());
+        const DataType type = sum.type() == DataType::Float64 ? sum.type() : DataType::Float32;
+        cv::Mat wide = toMat(sum.convertedTo(type));
+        wide += toMat(gradient.convertedTo(type));
+        if (type != sum.type()) engine::convertElements(wide.data, type, sum.data(), sum.type(), sum.total());
+    }
+
+    Shape shapeFor(int64_t columns) const { return batch_ ? Shape{*batch_, columns} : Shape{columns}; }
+
+    void storeStep(const Tensor& x, const State& previous) {
+        const size_t rank = x.shape().size();
+        if (rank < 1 || rank > 2 || x.shape()[rank - 1] != features_) {
+            failInput("LSTMCell: x is {}, expected [batch, input] or [input], with input = {}", x.shape(), features_);
+        }
+        batch_ = rank == 2 ? std::optional(x.shape()[0]) : std::nullopt;
+        store(X, "x", engine::contains(engine::kIntegers, x.type()) ? x.convertedTo(type_) : x, features_);
+        store(H, "h", previous.h, hidden_);
+        store(C, "c", previous.c, hidden_);
+    }
+
+    void expect(std::string_view name, const Tensor& tensor, const Shape& shape) const {
         if (isGiven(tensor) && (tensor.type() != type_ || tensor.shape() != shape)) {
             failInput("LSTMCell: {} is {}, expected {}{}", name, toString(tensor), type_, shape);
         }
-        const Shape stored{1, batch, shape[shape.size() - 1]};
+    }
+
+    void store(Input index, std::string_view name, const Tensor& tensor, int64_t columns) {
+        expect(name, tensor, shapeFor(columns));
+        const Shape stored{1, batch_.value_or(1), columns};
         NetAccess::impl(net_).storeInput(index, isGiven(tensor) ? tensor.reshaped(stored) : Tensor(type_, stored));
     }
 
     DataType type_;
     int64_t features_;
     int64_t hidden_;
+    /// Of the current call, unless its x has no such axis.
+    std::optional<int64_t> batch_;
     Net net_;
-    std::vector<std::string> stateNames_;
+    std::vector<std::string> names_;
+    std::vector<Learned> learned_;
 };
 
 LSTMCell::LSTMCell(const Weights& weights, const Dict& options) {
@@ -120,6 +186,11 @@ LSTMCell::LSTMCell(const Weights& weights, const Dict& options) {
 
 LSTMCell::State LSTMCell::step(const Tensor& x, const State& previous, Gates* gates) {
     return impl_->step(x, previous, gates);
+}
+
+LSTMCell::Gradients LSTMCell::backward(const Tensor& x, const State& previous, const Gates& gates, const Tensor& newC,
+                                       const State& stateGradients, Weights& sums) {
+    return impl_->backward(x, previous, gates, newC, stateGradients, sums);
 }
 
 }  // namespace gyre

@@ -70,6 +70,9 @@ ValueId withThreeAxes(GraphBuilder& graph, ValueId y, bool dropsSecond) {
     });
 }
 
+Tensor transposed(const Tensor& matrix) { return toTensor(toMat(matrix).t()); }
+Tensor firstHalf(const Tensor& row) { return toTensor(toMat(row).colRange(0, static_cast<int>(row.total() / 2))); }
+
 class GruFace final : public FaceOf<GRULayer> {
 public:
     GruFace(const LayerParams& params, ParamReader& reader)
@@ -104,8 +107,8 @@ private:
         const Weights weights = readWeights();
         const ValueId y = graph.node(
             {"GRU",
-             {asSequence(graph, inputs[0], weights.w.shape()[2]), graph.constant(weights.w), graph.constant(weights.r),
-              graph.constant(weights.b), kNoValue, graph.constant(weights.h0)},
+             {asSequence(graph, inputs[0], weights.w.shape()[2]), graph.blob(1, weights.w), graph.blob(0, weights.r),
+              graph.blob(2, weights.b), kNoValue, graph.blob(3, weights.h0)},
              {{"direction", directions_ == 2 ? "bidirectional" : "forward"}, {"linear_before_reset", int64_t{1}}}});
         const ValueId bySample = graph.node({"Transpose", {y}, {{"perm", std::vector<int64_t>{0, 2, 1, 3}}}});
         return {withThreeAxes(graph, bySample, false)};
@@ -158,12 +161,14 @@ private:
         std::memcpy(biases.data(), weights.bh.data(), weights.bh.byteSize());
         const ValueId y = graph.node(
             {"RNN",
-             {asSequence(graph, inputs[0], features), graph.constant(weights.wxh.reshaped({1, hidden, features})),
-              graph.constant(weights.whh.reshaped({1, hidden, hidden})), graph.constant(biases), kNoValue,
+             {asSequence(graph, inputs[0], features), graph.blob(0, weights.wxh.reshaped({1, hidden, features})),
+              graph.blob(2, weights.whh.reshaped({1, hidden, hidden})),
+              graph.fromBlob(1, graph.constant(biases), firstHalf), kNoValue,
               initialState(graph, inputs, 1, "h0", 1, hidden)}});
         const ValueId h = withThreeAxes(graph, y, true);
-        const ValueId product = graph.node({"MatMul", {h, graph.constant(toTensor(toMat(weights.who).t()))}});
-        const ValueId o = graph.node({"Tanh", {graph.node({"Add", {product, graph.constant(weights.bo)}})}});
+        const ValueId product =
+            graph.node({"MatMul", {h, graph.fromBlob(3, graph.constant(transposed(weights.who)), transposed)}});
+        const ValueId o = graph.node({"Tanh", {graph.node({"Add", {product, graph.blob(4, weights.bo)}})}});
         return producesHidden_ ? std::vector{o, h} : std::vector{o};
     }
 
@@ -222,14 +227,15 @@ private:
         const Weights weights = readWeights(blobs);
         const int64_t directions = traversal_.directions;
         const std::vector<ValueId> results = graph.node(
-            producesCell_ ? 3 : 1, {"SRU",
-                                    {asSequence(graph, inputs[0], weights.w.shape()[isInBlocks_ ? 1 : 0]),
-                                     graph.constant(weights.w), graph.constant(weights.b), kNoValue,
-                                     initialState(graph, inputs, 1, "c0", directions, weights.hidden, weights.c0),
-                                     graph.constant(weights.v), inputs.size() > 2 ? inputs[2] : kNoValue,
-                                     initialState(graph, inputs, 3, "cell_mask", directions, weights.hidden)},
-                                    attributes_,
-                                    kGyreDomain});
+            producesCell_ ? 3 : 1,
+            {"SRU",
+             {asSequence(graph, inputs[0], weights.w.shape()[isInBlocks_ ? 1 : 0]), graph.blob(0, weights.w),
+              graph.blob(1, weights.b), kNoValue,
+              graph.fromBlob(2, initialState(graph, inputs, 1, "c0", directions, weights.hidden, weights.c0)),
+              graph.blob(3, weights.v), inputs.size() > 2 ? inputs[2] : kNoValue,
+              initialState(graph, inputs, 3, "cell_mask", directions, weights.hidden)},
+             attributes_,
+             kGyreDomain});
         return producesCell_ ? std::vector{results[0], results[2]} : results;
     }
 

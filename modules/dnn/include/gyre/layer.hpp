@@ -28,6 +28,12 @@ GYRE_API MatShape shape(int size0, int size1 = -1, int size2 = -1, int size3 = -
 /// The product of the sizes of axes [start, end); -1 stands for the shape's own start or end.
 GYRE_API int total(const MatShape& sizes, int start = -1, int end = -1);
 
+/// One for each input and each blob, of its type and shape. That of an empty one, or of a mask, is empty.
+struct LayerGradients {
+    std::vector<cv::Mat> inputs;
+    std::vector<cv::Mat> blobs;
+};
+
 /// To write a layer, override getMemoryShapes and forward. A Net gives it continuous Mats, with the outputs and
 /// internals allocated, and calls finalize before forward whenever their shapes change. Clones of the Net and its
 /// streams share the one object, and take turns at it.
@@ -55,6 +61,10 @@ public:
     virtual void forward(cv::InputArrayOfArrays inputs, cv::OutputArrayOfArrays outputs,
                          cv::OutputArrayOfArrays internals);
 
+    /// The derivatives of the sum of outputs * outputGradients, at these inputs. An empty or missing gradient is zeros.
+    /// It needs no forward beforehand. The five layer classes have one; by default it is an UnsupportedError.
+    virtual LayerGradients backward(cv::InputArrayOfArrays inputs, cv::InputArrayOfArrays outputGradients);
+
     /// The position of an input or output that has a name, as in Net::connect("lstm.c", ...), or -1.
     virtual int inputNameToIndex(std::string inputName);
     virtual int outputNameToIndex(const std::string& outputName);
@@ -70,7 +80,8 @@ public:
     void run(const std::vector<cv::Mat>& inputs, std::vector<cv::Mat>& outputs, std::vector<cv::Mat>& internals);
 
     /// The learned weights. gyre's layers pack them once, and again after one is replaced. They notice a change to a
-    /// blob's elements only after finalize, Net::getLayer or Net::setParam.
+    /// blob's elements only after finalize, Net::getLayer or Net::setParam, or on every call once backward has been
+    /// used.
     std::vector<cv::Mat> blobs;
     std::string name;
     std::string type;

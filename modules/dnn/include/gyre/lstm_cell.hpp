@@ -32,12 +32,23 @@ public:
         Tensor values{};
     };
 
+    /// Of a step's inputs, in their shapes.
+    struct Gradients {
+        Tensor x{};
+        State previous{};
+    };
+
     /// Copies the weights, whose type it computes in. The options are the operator's attributes: activations,
     /// activation_alpha, activation_beta, clip, cell_clip, forget_bias and input_forget.
     explicit LSTMCell(const Weights& weights, const Dict& options = Dict());
 
     /// The state after x [N, I]. If x is just [I], the states and gates have no N axis either.
     State step(const Tensor& x, const State& previous, Gates* gates = nullptr);
+
+    /// Goes back through one step, given its inputs, its gates and new c, and the gradients of its new state. The
+    /// gradient of each weight that the cell has is added to `sums`, where one that is left out starts from zeros.
+    Gradients backward(const Tensor& x, const State& previous, const Gates& gates, const Tensor& newC,
+                       const State& stateGradients, Weights& sums);
 
 private:
     class Impl;
