@@ -257,6 +257,11 @@ TEST_CASE("Where chunks couldn't equal the whole, the layer in the way is named"
          [](Chain& c) {
              c.recur().then("ReduceMean", {}, {{"axes", Ints{0}}});
          }},
+        {"ReduceMax '", "mixes values across time",
+         [](Chain& c) {
+             c.then("ReduceMax", {}, {{"axes", Ints{0}}}).recur();
+         }},
+        {"GRU '", "sees only the last step", [](Chain& c) { c.then("Gather", {c.list({-1})}).recur(); }},
         {"Softmax '", "mixes values across time",
          [](Chain& c) {
              c.recur().then("Softmax", {}, {{"axis", 0}});
@@ -349,6 +354,18 @@ TEST_CASE("A model of a fixed length streams chunks of that length", "[streams]"
     CHECK_THAT(joinAlong(feed(stream, chunks), 0), IsCloseTo(run(longer, {joinAlong(chunks, 0)})[0], 1e-5));
     CHECK(stream.batchObstacle() == "the input 'x' has a fixed shape");
     CHECK_REFUSED(build(3, true).openStream().step(randomTensor({3, 2, 4})), UnsupportedError, "CumSum '");
+}
+
+TEST_CASE("Frames of a free size that are pooled into one step stream once the layer is named", "[streams]") {
+    Chain chain({-1, 1, 1});
+    chain.then("ReduceMax", {}, {{"axes", Ints{0}}});
+    const std::string one = chain.model.constant(floats({1, 1, 1}, {1}));
+    chain.model.namedNode("sum", "RNN", {chain.value, one, one}, {"y"}, {{"activations", Names{"Relu"}}});
+    chain.value = "y";
+    CHECK_REFUSED(chain.load().openStream().step(counting({3, 1, 1})), UnsupportedError, "name the layers");
+    Stream stream = chain.load().openStream({.carriedLayers = {"sum"}});
+    stream.step(counting({3, 1, 1}));
+    CHECK_THAT(stream.step(counting({6, 1, 1})), IsEqualTo(floats({1, 1, 1, 1}, {7})));
 }
 
 TEST_CASE("Samples that a model cuts into steps may come in any whole number of steps", "[streams]") {

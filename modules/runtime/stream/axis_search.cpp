@@ -133,6 +133,9 @@ public:
         if (visits_.empty()) return {};
         const std::vector<AxisChoice> drivers = findDrivers();
         if (!drivers.empty()) return proveFreeLength(drivers);
+        for (const AxisChoice& choice : flexible_) {
+            if (!carriers_.areNamed) refuseVanishingAxis(choice);
+        }
         const auto longer = std::ranges::find_if(visits_, [](const RecurrentVisit& visit) { return visit.steps != 1; });
         return longer == visits_.end() ? singleSteps() : proveFixedLength(*longer);
     }
@@ -187,7 +190,7 @@ private:
             bool drives = false;
             for (const int64_t parts : kSurveyParts) {
                 const Trace trace = subject_.trace(frames_.stretched(choice, parts));
-                for (size_t k = 0; k < choice.size() && trace.obstacle.empty(); ++k) flexible_.emplace(k, choice[k]);
+                if (trace.obstacle.empty()) flexible_.insert(choice);
                 for (const RecurrentVisit& visit : trace.recurrent) {
                     const auto before = std::ranges::find(visits_, visit.node, &RecurrentVisit::node);
                     if (before == visits_.end() || before->steps == visit.steps) continue;
@@ -231,6 +234,18 @@ private:
         refuseStream(blame.text());
     }
 
+    /// A free axis that ends before a recurrent layer may be an image's side, but may as well be time that is pooled.
+    void refuseVanishingAxis(const AxisChoice& choice) const {
+        const Trace trace = frames_.prove(choice, freeLength());
+        for (const RecurrentVisit& carrier : visits_) {
+            const auto visit = std::ranges::find(trace.recurrent, carrier.node, &RecurrentVisit::node);
+            if (visit == trace.recurrent.end() ? trace.obstacle.empty() : visit->meetsAxis) continue;
+            const std::string cause =
+                visit == trace.recurrent.end() ? trace.obstacle : describe(*carrier.node) + " sees only the last step";
+            refuseStream(cause + "; if each frame is one step, name the layers that should carry state");
+        }
+    }
+
     /// The model can't take a longer sequence, so there is nothing for it to differ from.
     TimeAxis singleSteps() const {
         TimeAxis found;
@@ -248,7 +263,8 @@ private:
             const Shape& shape = frames_.shape(k);
             for (size_t axis = 0; axis < shape.size(); ++axis) {
                 const bool holdsSteps = shape[axis] > 0 && shape[axis] % model.steps == 0;
-                if (holdsSteps && !flexible_.contains({k, axis})) options[k].push_back(axis);
+                const auto stretches = [&](const AxisChoice& choice) { return choice[k] == axis; };
+                if (holdsSteps && std::ranges::none_of(flexible_, stretches)) options[k].push_back(axis);
             }
             if (std::ranges::count(shape, model.steps) == 0) options[k].push_back(kNoAxis);
         }
@@ -275,8 +291,8 @@ private:
     std::vector<RecurrentVisit> visits_;
     /// The positions of those whose steps change with a free axis.
     std::set<size_t> driven_;
-    /// The frames' axes at which the model really takes other sizes.
-    std::set<std::pair<size_t, size_t>> flexible_;
+    /// The choices of free axes at which the model really takes other sizes.
+    std::set<AxisChoice> flexible_;
 };
 
 Interleaving interleavingOf(const Fact& fact) {
