@@ -3,6 +3,7 @@ project(gyre VERSION 0.1.0 DESCRIPTION "OpenCV-style inference for recurrent and
 
 option(GYRE_BUILD_SAMPLES "Build the gyre command and the samples" ${PROJECT_IS_TOP_LEVEL})
 option(GYRE_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(GYRE_INSTALL "Add the rules that install and package gyre" ${PROJECT_IS_TOP_LEVEL})
 option(GYRE_WERROR "Treat warnings as errors" OFF)
 set(GYRE_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize=")
 

@@ -20,8 +20,10 @@ function(gyre_add_module name)
   gyre_set_options(${target})
   set_target_properties(${target} PROPERTIES
     POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
-  # -O3 doubles the time to compile, and only the kernels gain from it.
-  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:$<IF:$<STREQUAL:${name},kernels>,-O3,-O2>>
+  # -O3 doubles the time to compile, and only the kernels gain from it. An enclosing project that has chosen no build
+  # type gets an optimised library too.
+  set(is_optimised $<OR:$<CONFIG:Release>,$<CONFIG:>>)
+  target_compile_options(${target} PRIVATE $<${is_optimised}:$<IF:$<STREQUAL:${name},kernels>,-O3,-O2>>
     -fno-math-errno -fno-semantic-interposition)
 
   set(root ${PROJECT_BINARY_DIR}/include/${name})
