@@ -253,7 +253,10 @@ private:
     template <typename T>
     void attendBlock(const ForwardArgs& args, const TensorView& keys, const TensorView& values, const QueryBlock& block,
                      std::byte* scratch) const {
-        const auto [sample, head, first, count] = block;
+        const int64_t sample = block.sample;
+        const int64_t head = block.head;
+        const int64_t first = block.first;
+        const int64_t count = block.count;
         const int64_t keyHead = head / (heads_.q.shape[1] / keys.shape[1]);
         const TensorView& reported = args.out[Scores];
         // Keys that no query of the block sees are left out, unless their scores are asked for.
@@ -285,11 +288,13 @@ private:
                  packing);
     }
 
+    /// Under is_causal the first query stands at the first new key. In a padded cache, as in ONNX Runtime, the last
+    /// query stands at the last valid key.
     int64_t visibleKeys(const Inputs& in, int64_t sample, int64_t query) const {
-        int64_t count = heads_.keyCount();
-        if (causal_) count = std::min(count, count - heads_.k.shape[2] + query + 1);
-        if (in.has(Mask)) count = std::min(count, heads_.mask.shape[3]);
-        return in.has(Lengths) ? std::min(count, in[Lengths].as<int64_t>()[sample]) : count;
+        int64_t count = in.has(Lengths) ? in[Lengths].as<int64_t>()[sample] : heads_.keyCount();
+        const int64_t earlier = count - (in.has(Lengths) ? heads_.q : heads_.k).shape[2];
+        if (causal_) count = std::clamp<int64_t>(earlier + query + 1, 0, count);
+        return in.has(Mask) ? std::min(count, heads_.mask.shape[3]) : count;
     }
 
     template <typename T>

@@ -40,11 +40,11 @@ public:
     MemoryShapes getMemoryShapes(const Inputs& in) const override {
         for (const size_t bound : {Min, Max}) {
             in.expectSameType(bound, X);
-            if (in.has(bound) && (in[bound].total() != 1 || in[bound].rank() > in[X].rank())) {
-                in.expect(bound, {}, "a scalar");
-            }
+            if (in.has(bound) && in[bound].total() != 1) in.expect(bound, {}, "a scalar");
         }
-        return broadcastInputs(in, in[X].type);
+        return {.outputs = {{in[X].type, in[X].shape, in[X].compactStrides()}},
+                .access = std::vector(in.size(), Access::Strided),
+                .inPlaceInputs = 1};
     }
 
 private:

@@ -66,7 +66,7 @@ public:
     };
 
     BroadcastReader() = default;
-    /// The source's shape must broadcast to the target's.
+    /// The source's shape must broadcast to the target's, but for leading axes of size 1.
     BroadcastReader(const engine::TensorSpec& source, const engine::TensorSpec& target);
 
     DataType type() const { return type_; }

@@ -69,7 +69,7 @@ void checkRandomAttention() {
     std::vector<Tensor> inputs{q, part(k, 2, past, keys - past), part(v, 2, past, keys - past)};
     for (Tensor& input : inputs) input = packed ? packHeads(input) : input;
     inputs.resize(7);
-    if (causal) hideKeysFrom(add(counting({queries, 1}), scalar(past + 1)));
+    Tensor seenByFirstQuery = scalar(past + 1);
     if (randomFlag()) {
         Shape maskShape = randomBroadcastSource({batch, keyHeads * group, queries});
         maskShape.push_back(keys);
@@ -87,7 +87,9 @@ void checkRandomAttention() {
     } else if (randomFlag()) {
         inputs[6] = randomTensor({batch}, DataType::Int64, 0, static_cast<double>(keys));
         hideKeysFrom(inputs[6].reshaped({batch, 1, 1, 1}));
+        seenByFirstQuery = subtract(inputs[6].reshaped({batch, 1, 1, 1}), scalar(queries - 1));
     }
+    if (causal) hideKeysFrom(add(counting({queries, 1}), seenByFirstQuery));
     stages.push_back(mapEach(softmax(stages[2], {3}), [](double weight) { return std::isnan(weight) ? 0 : weight; }));
     const Tensor y =
         einsum({"bhgqk", "bhkd"}, "bhgqd", {stages[3].reshaped({batch, keyHeads, group, queries, keys}), v})

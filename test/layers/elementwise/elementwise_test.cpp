@@ -148,6 +148,24 @@ TEST_CASE("Rounding is exact at halves and for large values", "[elementwise]") {
     });
 }
 
+TEST_CASE("Powers and angles beyond the vector functions' range are still right", "[elementwise]") {
+    forEachSimdTarget([] {
+        const Floats values{0, 0.3F, 1, -1, -2, 3, 25, 900, 29000, -1e5F, 1e30F, 1e-40F, kInfinity, -kInfinity, kNaN};
+        const Tensor all = listOf(values);
+        for (const float value : values) {
+            const Tensor x = scalar(value);
+            CAPTURE(value);
+            CHECK_THAT(runOperator("Pow", {x, all}),
+                       IsCloseTo(combineEach(x, all, [](double a, double b) { return std::pow(a, b); })
+                                     .convertedTo(DataType::Float32),
+                                 1e-6));
+            for (const UnaryCase& test : {UnaryCase{"Sin", std::sin}, {"Cos", std::cos}, {"Atan", std::atan}}) {
+                CHECK_THAT(runOperator(test.op, {x}), IsCloseTo(mapEach(x, test.function), 1e-6));
+            }
+        }
+    });
+}
+
 TEST_CASE("Functions of two tensors broadcast in any layouts", "[elementwise]") {
     forEachSimdTarget([] {
         for (int round = 0; round < 120; ++round) {
@@ -218,6 +236,7 @@ TEST_CASE("Max, Min and Clip keep NaN on either side", "[elementwise]") {
             CHECK_THAT(clip({}, scalar(1.F)), IsEqualTo(listOf<float>({-kInfinity, 0.5F, kNaN, 1})));
             CHECK_THAT(clip(scalar(2.F), scalar(1.F)), IsEqualTo(listOf<float>({1, 1, kNaN, 1})));
         }
+        CHECK_THAT(runOperator("Clip", {scalar(3.F), {}, listOf<float>({1})}), IsEqualTo(scalar(1.F)));
         CHECK_THAT(runOperator("Clip", {listOf<float>({-3, 3})}, {{"max", 1.0}}, 7), IsEqualTo(listOf<float>({-3, 1})));
     });
 }

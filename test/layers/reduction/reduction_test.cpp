@@ -177,6 +177,22 @@ TEST_CASE("ArgMax, TopK and CumSum follow any axis, and settle ties by position"
                IsEqualTo(ints({1, 2, -6})));
 }
 
+TEST_CASE("ArgMin of float32 finds the first of equals on each SIMD target", "[reduction]") {
+    forEachSimdTarget([] {
+        for (int round = 0; round < 20; ++round) {
+            const Tensor x =
+                randomTensor(randomShapeOfRank(3, 20000), DataType::Int32, 1, 30).convertedTo(DataType::Float32);
+            const int64_t axis = randomInt(0, 2);
+            const auto first = [](const Group& line) {
+                return static_cast<double>(std::min_element(line.begin(), line.end()) - line.begin());
+            };
+            CAPTURE(x, axis);
+            CHECK_THAT(runScrambled({"ArgMin", {x}, {{"axis", axis}}})[0],
+                       IsEqualTo(foldAxes(x, {axis}, first).convertedTo(DataType::Int64)));
+        }
+    });
+}
+
 TEST_CASE("Hardmax spans the later axes before opset 13", "[reduction]") {
     const Tensor x = floats({1, 2, 2}, {1, 5, 5, 2});
     CHECK_THAT(runOperator("Hardmax", {x}, {}, 11), IsEqualTo(floats({1, 2, 2}, {0, 1, 0, 0})));
