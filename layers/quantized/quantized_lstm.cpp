@@ -149,8 +149,11 @@ private:
         float* lastH = out[LastH].as<float>() + direction * stateLength;
         float* c = out[LastC].as<float>() + direction * stateLength;
         for (int64_t k = 0; k < stateLength; ++k) {
-            lastH[k] = activeH[k] = in.has(InitialH) ? in[InitialH].as<float>()[direction * stateLength + k] : 0;
-            c[k] = in.has(InitialC) ? in[InitialC].as<float>()[direction * stateLength + k] : 0;
+            activeH[k] = in.has(InitialH) ? in[InitialH].as<float>()[direction * stateLength + k] : 0;
+            // As in LSTM, a sample without steps ends with a state of zeros.
+            const bool startsFromC = in.has(InitialC) && lengthOf(in, k / hidden) > 0;
+            c[k] = startsFromC ? in[InitialC].as<float>()[direction * stateLength + k] : 0;
+            lastH[k] = 0;
         }
 
         project(args, projections_[0], direction, in[X].as<float>(), longest * batch, fromInput);

@@ -78,21 +78,29 @@ private:
     int64_t count_ = 0;
 };
 
-/// Integers and bools are interpolated as float64, and rounded. This is the scratch memory for a tensor's copy.
+/// Integers and bools are interpolated as float64. This is the scratch memory for a tensor's copy.
 inline size_t widenedBytes(const TensorSpec& tensor) {
     return contains(kFloats, tensor.type) ? 0 : static_cast<size_t>(tensor.total()) * sizeof(double);
 }
 
+enum class IntegerResults { Rounded, Truncated };
+
 /// Calls `compute(const T* input, T* output)` with T float or double, for compact tensors of one type.
 template <typename Compute>
 void computeInFloats(const TensorView& input, const TensorView& output, void* wideInput, void* wideOutput,
-                     const Compute& compute) {
+                     IntegerResults integers, const Compute& compute) {
     if (input.type == DataType::Float32) return compute(input.as<const float>(), output.as<float>());
     if (input.type == DataType::Float64) return compute(input.as<const double>(), output.as<double>());
     const std::span results(static_cast<double*>(wideOutput), static_cast<size_t>(output.total()));
     convertElements(input.data, input.type, wideInput, DataType::Float64, input.total());
     compute(static_cast<const double*>(wideInput), results.data());
-    for (double& result : results) result = std::nearbyint(result);
+    for (double& result : results) {
+        // A flat region must not drop to the integer below through the weights' rounding.
+        constexpr double kNoise = 1e-9;
+        const double nearest = std::nearbyint(result);
+        result =
+            integers == IntegerResults::Rounded || std::abs(result - nearest) < kNoise ? nearest : std::trunc(result);
+    }
     convertElements(results.data(), DataType::Float64, output.data, output.type, output.total());
 }
 

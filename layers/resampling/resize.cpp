@@ -80,7 +80,10 @@ public:
         if (method_.interpolation == Interpolation::Nearest) {
             copyNearest(args);
         } else {
+            // ONNX leaves the rounding open. Quantised models are made with ONNX Runtime, which truncates here.
+            const bool truncates = method_.interpolation == Interpolation::Linear && !method_.antialias;
             computeInFloats(args.in[X], args.out[0], args.internals[2], args.internals[3],
+                            truncates ? IntegerResults::Truncated : IntegerResults::Rounded,
                             [&](const auto* input, auto* output) { interpolate(args, input, output); });
         }
         for (const auto& [offset, fill] : outside_) fill.run(&extrapolationBits_, addressOf(args.out[0], offset));

@@ -79,7 +79,7 @@ public:
     }
 
     void forward(const ForwardArgs& args) override {
-        computeInFloats(args.in[X], args.out[0], args.internals[1], args.internals[2],
+        computeInFloats(args.in[X], args.out[0], args.internals[1], args.internals[2], IntegerResults::Rounded,
                         [&](const auto* input, auto* output) { sample(args, input, output); });
     }
 

@@ -269,7 +269,7 @@ TEST_CASE("DynamicQuantizeLSTM stays within quantisation's error of LSTM", "[qua
     const Shape state{directions, 3, hidden};
     NodeCase node{"LSTM",
                   {randomTensor({4, 3, 7}), plain(w), plain(r), randomTensor({directions, 8 * hidden}),
-                   ints({4, 1, 3}).convertedTo(DataType::Int32), randomTensor(state), randomTensor(state),
+                   ints({4, 0, 3}).convertedTo(DataType::Int32), randomTensor(state), randomTensor(state),
                    randomTensor({directions, 3 * hidden})},
                   {{"direction", direction}, {"hidden_size", hidden}},
                   17,

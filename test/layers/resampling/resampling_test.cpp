@@ -114,7 +114,9 @@ TEST_CASE("Resize rounds, crops and keeps proportions as its attributes say", "[
                IsEqualTo(floats({5}, {9, 0.5, 2, 3.5, 9})));
     const auto bytes = [](const Ints& values) { return ints(values).convertedTo(DataType::UInt8); };
     CHECK_THAT(runOperator("Resize", {bytes({0, 255}), {}, floats({1}, {2})}, {{"mode", "linear"}}),
-               IsEqualTo(bytes({0, 64, 191, 255})));
+               IsEqualTo(bytes({0, 63, 191, 255})));
+    CHECK_THAT(runOperator("Resize", {bytes(Ints(3, 101)), {}, {}, ints({37})}, {{"mode", "linear"}}),
+               IsEqualTo(bytes(Ints(37, 101))));
 }
 
 TEST_CASE("Upsample and the first Resize have asymmetric coordinates", "[resize]") {
