@@ -41,23 +41,25 @@ struct Report {
     std::size_t arenaBytes = 0;
     /// Sorted.
     std::vector<double> times;
-    /// With mean times.
+    /// With median times.
     std::vector<LayerProfile> layers;
 };
 
 /// Asking for a profile disturbs the caches, so these calls are apart from those that give the median.
-std::vector<LayerProfile> averageProfile(const Net& net, const std::function<void()>& call, double seconds) {
+std::vector<LayerProfile> medianProfile(const Net& net, const std::function<void()>& call, double seconds) {
     std::vector<LayerProfile> layers = net.profile();
-    for (LayerProfile& layer : layers) layer.milliseconds = 0;
-    const auto callAndAdd = [&] {
+    std::vector<std::vector<double>> times(layers.size());
+    const auto callAndNote = [&] {
         call();
         const std::vector<LayerProfile> latest = net.profile();
-        for (std::size_t k = 0; k < std::min(layers.size(), latest.size()); ++k) {
-            layers[k].milliseconds += latest[k].milliseconds;
-        }
+        for (std::size_t k = 0; k < layers.size(); ++k)
+            times[k].push_back(k < latest.size() ? latest[k].milliseconds : 0);
     };
-    const std::size_t calls = timeCalls(callAndAdd, seconds, kFewestTimedCalls).size();
-    for (LayerProfile& layer : layers) layer.milliseconds /= static_cast<double>(calls);
+    timeCalls(callAndNote, seconds, kFewestTimedCalls);
+    for (std::size_t k = 0; k < layers.size(); ++k) {
+        std::sort(times[k].begin(), times[k].end());
+        layers[k].milliseconds = times[k][times[k].size() / 2];
+    }
     return layers;
 }
 
@@ -153,7 +155,7 @@ void bench(const ModelOptions& model, const BenchOptions& options) {
     report.times = timeCalls(call, options.seconds, kFewestTimedCalls);
     std::ranges::sort(report.times);
     report.arenaBytes = net.arenaBytes();
-    if (options.layers) report.layers = averageProfile(net, call, options.seconds);
+    if (options.layers) report.layers = medianProfile(net, call, options.seconds);
 
     if (options.json) return printJson(toJson(report, options.layers));
     printText(report, options.layers);
