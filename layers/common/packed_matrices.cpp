@@ -8,7 +8,10 @@ namespace {
 
 using kernels::Panels;
 
-Panels panelsOf(const MatrixLayout& layout) { return Panels::layoutFor(layout.depth, layout.columns * layout.blocks); }
+Panels panelsOf(const MatrixLayout& layout) {
+    return (layout.isNarrow ? Panels::narrowLayoutFor : Panels::layoutFor)(layout.depth,
+                                                                           layout.columns * layout.blocks);
+}
 
 }  // namespace
 
@@ -24,7 +27,7 @@ Panels MatrixLayout::pack(const float* source, float* target, ThreadPool& pool) 
         kernels::Matrix<float> block{source + index * matrixStride, depth, columns, depthStride, columnStride};
         float* const packed = target + index * panels.size();
         if (blocks == 1) {
-            kernels::packPanels(block, packed, pool);
+            kernels::packPanels(block, panels, packed, pool);
             continue;
         }
         for (int64_t position = 0; position < blocks; ++position) {
@@ -39,7 +42,7 @@ Panels MatrixLayout::pack(const float* source, float* target, ThreadPool& pool) 
 std::shared_ptr<const PackedMatrices> PackedMatrices::of(const Weight& weight, const MatrixLayout& layout) {
     // The layout covers the weight, so the count follows from the rest.
     const WeightFormat format{
-        .name = "panels",
+        .name = layout.isNarrow ? "narrow panels" : "panels",
         .parameters = {kernels::vectorLanes(), layout.depth, layout.depthStride, layout.columns, layout.columnStride,
                        layout.matrixStride, layout.blocks, layout.blockStride}};
     return weight.packed<PackedMatrices>(

@@ -26,6 +26,8 @@ struct MatrixLayout {
     /// A matrix may be several such blocks of `columns`, side by side.
     int64_t blocks = 1;
     int64_t blockStride = 0;
+    /// Whether to pack them as Panels::narrowLayoutFor says.
+    bool isNarrow = false;
 };
 
 /// A weight's matrices as the right-hand side of products.

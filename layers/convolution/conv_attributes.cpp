@@ -89,7 +89,7 @@ MatrixLayout ConvAttributes::weightLayout(const kernels::ConvolutionShape& shape
         return {shape.groupChannels(), columns * taps, columns, taps, count, depth * columns, taps, 1};
     }
     if (weightOrder == WeightOrder::HWIO) return {depth, shape.filters, columns, 1, count, columns};
-    return {depth, 1, columns, depth, count, depth * columns};
+    return {depth, 1, columns, depth, count, depth * columns, 1, 0, method == kernels::ConvolutionMethod::LeanWinograd};
 }
 
 }  // namespace gyre::engine

@@ -45,7 +45,7 @@ void dropEmptyInput(ConvolutionShape& shape) {
 
 bool readsAsItLies(const ConvolutionShape& shape, ConvolutionMethod method) {
     if (shape.channelStride == 1 || method == ConvolutionMethod::Planar) return true;
-    if (method == ConvolutionMethod::Depthwise || method == ConvolutionMethod::Winograd) return false;
+    if (method != ConvolutionMethod::Direct && method != ConvolutionMethod::Transposed) return false;
     // Otherwise each channel is a stream of its own through the first cache, which holds only so many.
     constexpr int64_t kFewChannels = 16;
     constexpr int64_t kNearbyFloats = 4;
@@ -104,7 +104,7 @@ void ConvLayer::planFloat32(const Inputs& in, MemoryShapes& shapes) const {
                                               .allowDenseOutput = isChannelsFirst,
                                               .weightsAreConstant = stage.weightsAreConstant};
     shape.simplify();
-    stage.method = kernels::chooseMethod(shape, options);
+    stage.method = kernels::methodCosts(shape, options).front().method;
     if (shape.channels > 0 && !readsAsItLies(shape, stage.method)) {
         if (canConvert) {
             shapes.access[X] = isChannelsFirst ? Access::ChannelsLast : Access::Dense;

@@ -19,8 +19,11 @@ constexpr int64_t kDepthBlock = 384;
 constexpr int64_t kRowBlockFloats = 96 * 1024;
 /// A B this small stays in the second cache, so short blocks of rows cost nothing, and fill the result in order.
 constexpr int64_t kResidentFloats = 48 * 1024;
-/// A multiple of every tile's height.
+/// With a B this small, starting a short block would take a good part of its time.
+constexpr int64_t kTinyFloats = 4 * 1024;
+/// Multiples of every tile's height.
 constexpr int64_t kShortBlockRows = 48;
+constexpr int64_t kTallBlockRows = 192;
 
 /// A task of fewer vector multiplications, or loads of B, costs more to hand over than it saves.
 constexpr double kSmallestTaskVectors = 12000;
@@ -92,7 +95,7 @@ void multiplyInBlocks(const GatheredRows& a, const Panels& b, int64_t panel, Res
         product.depth = depths.size();
         product.b = {b.panel(panel) + depths.first * stride, stride};
         const bool isLast = block + 1 == blocks;
-        const bool hasUpcoming = b.unpackedRowStride == 0 && (!isLast || panel + 1 < b.count());
+        const bool hasUpcoming = b.unpackedRowStride == 0 && (!isLast || (panel + 1) * b.width < b.columns);
         product.upcoming = hasUpcoming ? product.b.data + depths.size() * stride : nullptr;
         product.upcomingBytes = hasUpcoming ? depths.size() * stride * int64_t{sizeof(float)} : 0;
         if (isLast) {
@@ -125,7 +128,8 @@ void multiplyRows(const GatheredRows& a, const Panels& b, IndexRange panels, Res
 }
 
 int64_t rowsPerBlock(const Panels& b) {
-    if (b.size() <= kResidentFloats) return kShortBlockRows;
+    if (b.size() <= kResidentFloats)
+        return b.columns <= b.width || b.size() <= kTinyFloats ? kTallBlockRows : kShortBlockRows;
     return std::clamp(kRowBlockFloats / b.depth, 2 * kShortBlockRows, kMaxRows);
 }
 

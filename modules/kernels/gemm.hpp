@@ -28,6 +28,8 @@ struct Matrix {
 struct Panels {
     /// The layout for a matrix of this size, without data.
     static Panels layoutFor(int64_t depth, int64_t columns);
+    /// The same with panels that are one vector wide.
+    static Panels narrowLayoutFor(int64_t depth, int64_t columns);
 
     /// The floats that it takes.
     int64_t size() const { return depth * paddedColumns; }
@@ -51,6 +53,9 @@ struct Panels {
 /// Packs `b` into `target`, which has room for Panels::layoutFor(b.rows, b.columns).size() floats and should be
 /// aligned.
 Panels packPanels(const Matrix<float>& b, float* target, engine::ThreadPool& pool = engine::ThreadPool::serial());
+
+/// The same in a given layout.
+void packPanels(const Matrix<float>& b, const Panels& layout, float* target, engine::ThreadPool& pool);
 
 /// Packs `b` as the columns from `firstColumn` on of a wider matrix that is laid out as `layout`. The part that holds
 /// the last column also writes the zeros after it.

@@ -44,22 +44,25 @@ void copyRun(const float* source, int64_t sourceStride, float* target, int64_t t
     for (int64_t k = 0; k < count; ++k) target[k * targetStride] = source[k * sourceStride];
 }
 
+Panels layoutOf(int64_t depth, int64_t columns, int64_t lanes, int64_t vectors) {
+    const int64_t width = vectors * lanes;
+    return {.depth = depth,
+            .columns = columns,
+            .paddedColumns = engine::roundUp(columns, lanes),
+            .width = width,
+            .panelStride = width * depth};
+}
+
 }  // namespace
 
 Panels Panels::layoutFor(int64_t depth, int64_t columns) {
     // A dot product ends in a sum across lanes, which only a depth of several vectors repays.
     const int64_t lanes = vectorLanes();
-    if (columns == 1 || (columns * 4 <= lanes && depth >= columns * lanes)) {
-        return {.depth = depth, .columns = columns, .paddedColumns = columns, .width = 1, .panelStride = depth};
-    }
-    const int64_t vectors = engine::ceilDiv(columns, lanes);
-    const int64_t width = panelVectors(vectors) * lanes;
-    return {.depth = depth,
-            .columns = columns,
-            .paddedColumns = vectors * lanes,
-            .width = width,
-            .panelStride = width * depth};
+    if (columns == 1 || (columns * 4 <= lanes && depth >= columns * lanes)) return layoutOf(depth, columns, 1, 1);
+    return layoutOf(depth, columns, lanes, panelVectors(engine::ceilDiv(columns, lanes)));
 }
+
+Panels Panels::narrowLayoutFor(int64_t depth, int64_t columns) { return layoutOf(depth, columns, vectorLanes(), 1); }
 
 void packColumns(const Matrix<float>& b, const Panels& layout, int64_t firstColumn, float* target) {
     if (firstColumn + b.columns == layout.columns && layout.paddedColumns != layout.columns) {
@@ -83,15 +86,19 @@ void unpackColumns(const Panels& panels, int64_t firstColumn, const Matrix<float
                });
 }
 
-Panels packPanels(const Matrix<float>& b, float* target, engine::ThreadPool& pool) {
-    Panels panels = Panels::layoutFor(b.rows, b.columns);
-    const double nanoseconds = static_cast<double>(panels.panelStride) * kNanosecondsPerPackedFloat;
-    pool.parallelFor(panels.count(), nanoseconds, [&](int64_t first, int64_t last, int) {
-        const int64_t column = first * panels.width;
-        const int64_t count = std::min(last * panels.width, b.columns) - column;
-        packColumns({b.data + column * b.columnStride, b.rows, count, b.rowStride, b.columnStride}, panels, column,
+void packPanels(const Matrix<float>& b, const Panels& layout, float* target, engine::ThreadPool& pool) {
+    const double nanoseconds = static_cast<double>(layout.panelStride) * kNanosecondsPerPackedFloat;
+    pool.parallelFor(layout.count(), nanoseconds, [&](int64_t first, int64_t last, int) {
+        const int64_t column = first * layout.width;
+        const int64_t count = std::min(last * layout.width, b.columns) - column;
+        packColumns({b.data + column * b.columnStride, b.rows, count, b.rowStride, b.columnStride}, layout, column,
                     target);
     });
+}
+
+Panels packPanels(const Matrix<float>& b, float* target, engine::ThreadPool& pool) {
+    Panels panels = Panels::layoutFor(b.rows, b.columns);
+    packPanels(b, panels, target, pool);
     panels.data = target;
     return panels;
 }

@@ -56,6 +56,8 @@ HWY_INLINE void accumulate(Tile<kRows, kVectors>& tile, const PanelProduct& prod
         if constexpr (kVectors >= (kHas32Registers ? 3 : 2)) {
             __builtin_prefetch(reinterpret_cast<const void*>(upcoming), 0, 2);
             upcoming += progress.upcomingStep;
+            __builtin_prefetch(reinterpret_cast<const void*>(upcoming), 0, 2);
+            upcoming += progress.upcomingStep;
         }
         b += product.b.stride;
     } while (++offset != end);
@@ -128,7 +130,7 @@ void multiplyPanelTiles(const PanelProduct& product) {
 
     Progress progress{0, reinterpret_cast<uintptr_t>(product.b.data), 0};
     if (product.upcomingBytes > 0 && product.depth > 0) {
-        const auto steps = tiles * static_cast<uint32_t>(product.depth);
+        const auto steps = 2 * tiles * static_cast<uint32_t>(product.depth);
         progress.upcoming = reinterpret_cast<uintptr_t>(product.upcoming);
         progress.upcomingStep =
             std::min<uintptr_t>(kCacheLine, (static_cast<uint32_t>(product.upcomingBytes) + steps - 1) / steps);

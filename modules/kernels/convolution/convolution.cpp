@@ -60,20 +60,21 @@ int64_t tasksFor(double cycles, int threads) {
     return tasks > threads ? tasks - tasks % threads : tasks;
 }
 
-ConvolutionMethod chooseMethod(const ConvolutionShape& shape, const ConvolutionOptions& options) {
-    if (shape.transposed) return ConvolutionMethod::Transposed;
-    if (shape.flipped) return ConvolutionMethod::Depthwise;
-    ConvolutionMethod best = ConvolutionMethod::Direct;
-    double least = DirectConvolution::cycles(shape);
+std::vector<MethodCost> methodCosts(const ConvolutionShape& shape, const ConvolutionOptions& options) {
+    using enum ConvolutionMethod;
+    if (shape.transposed) return {{Transposed, transposedCycles(shape)}};
+    std::vector<MethodCost> costs;
     const auto consider = [&](ConvolutionMethod method, double cycles) {
-        if (cycles >= least) return;
-        best = method;
-        least = cycles;
+        const auto isSlower = [&](const MethodCost& other) { return other.cycles > cycles; };
+        if (cycles != kImpossible) costs.insert(std::find_if(costs.begin(), costs.end(), isSlower), {method, cycles});
     };
-    if (DepthwiseConvolution::suits(shape)) consider(ConvolutionMethod::Depthwise, DepthwiseConvolution::cycles(shape));
-    if (options.allowWinograd) consider(ConvolutionMethod::Winograd, winogradCycles(shape, options));
-    if (options.allowDenseOutput || shape.filters == 1) consider(ConvolutionMethod::Planar, planarCycles(shape));
-    return best;
+    if (DepthwiseConvolution::suits(shape)) consider(Depthwise, DepthwiseConvolution::cycles(shape));
+    if (shape.flipped) return costs;
+    consider(Direct, DirectConvolution::cycles(shape));
+    if (options.allowWinograd && options.weightsAreConstant) consider(Winograd, winogradCycles(shape));
+    if (options.allowWinograd) consider(LeanWinograd, leanWinogradCycles(shape));
+    if (options.allowDenseOutput || shape.filters == 1) consider(Planar, planarCycles(shape));
+    return costs;
 }
 
 KernelPtr ConvolutionKernel::create(ConvolutionMethod method, const ConvolutionShape& shape,
@@ -82,6 +83,7 @@ KernelPtr ConvolutionKernel::create(ConvolutionMethod method, const ConvolutionS
         case ConvolutionMethod::Direct: break;
         case ConvolutionMethod::Depthwise: return std::make_shared<DepthwiseConvolution>(shape, options.threads);
         case ConvolutionMethod::Winograd: return makeWinograd(shape, options);
+        case ConvolutionMethod::LeanWinograd: return makeLeanWinograd(shape, options);
         case ConvolutionMethod::Planar: return makePlanar(shape, options);
         case ConvolutionMethod::Transposed: return makeTransposed(shape, options);
     }

@@ -59,6 +59,8 @@ enum class ConvolutionMethod {
     Depthwise,
     /// F(4x4, 3x3), with a quarter of the multiplications. The channels' stride must be 1. Weights as for Direct.
     Winograd,
+    /// The same for few tiles, without a transformed copy of the weights, whose panels are narrow.
+    LeanWinograd,
     /// Vectors along the last axis, for few filters. Its output, and the residual, are dense. Weights as for Direct.
     Planar,
     /// A product with all taps at once, then sums. A matrix [groupChannels, taps * groupFilters] for each group.
@@ -73,8 +75,13 @@ struct ConvolutionOptions {
     bool weightsAreConstant = true;
 };
 
-/// The quickest by a model of their costs. It doesn't depend on the input's strides.
-ConvolutionMethod chooseMethod(const ConvolutionShape& shape, const ConvolutionOptions& options);
+struct MethodCost {
+    ConvolutionMethod method;
+    double cycles;
+};
+
+/// The methods that can compute it, the quickest by a model of their costs first. The input's strides play no part.
+std::vector<MethodCost> methodCosts(const ConvolutionShape& shape, const ConvolutionOptions& options);
 
 /// The weights and the epilogue of one convolution. The epilogue's rows are the pixels of the whole batch.
 struct ConvolutionOperands {

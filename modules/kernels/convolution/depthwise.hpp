@@ -23,6 +23,8 @@ public:
 
     /// An image of two axes of which only some rows are kept: row y lies where row y % rows would.
     struct Ring {
+        int64_t slotOf(int64_t y) const { return y < rows ? y : y % rows; }
+
         const float* data;
         int64_t rows;
     };
@@ -37,9 +39,12 @@ private:
         const SplitEpilogue& epilogue;
     };
 
-    /// `pixel` is the number in the batch of the line's first, which goes to `target`.
+    /// `pixel` is the number in the batch of the first row's first, which goes to `target`.
+    void compute(const Work& work, int64_t plane, IndexRange rows, IndexRange columns, int64_t pixel,
+                 float* target) const;
     void computeLine(const Work& work, int64_t plane, int64_t row, IndexRange columns, int64_t pixel,
                      float* target) const;
+    void computeBand(const Work& work, IndexRange rows, float* target) const;
 
     /// Planes, rows and columns.
     std::array<WindowAxis, 3> axes_{};
@@ -50,6 +55,8 @@ private:
     bool flipped_;
     int64_t lineParts_;
     int64_t columnParts_;
+    /// How many rows make a DepthwiseBand, or 0 where that kernel doesn't suit.
+    int64_t bandRows_ = 0;
 };
 
 }  // namespace gyre::kernels

@@ -17,12 +17,16 @@ inline constexpr double kCyclesPerFetchedFloat = 0.65;
 
 using KernelPtr = std::shared_ptr<const ConvolutionKernel>;
 
-double winogradCycles(const ConvolutionShape& shape, const ConvolutionOptions& options);
+double leanWinogradCycles(const ConvolutionShape& shape);
+KernelPtr makeLeanWinograd(const ConvolutionShape& shape, const ConvolutionOptions& options);
+
+double winogradCycles(const ConvolutionShape& shape);
 KernelPtr makeWinograd(const ConvolutionShape& shape, const ConvolutionOptions& options);
 
 double planarCycles(const ConvolutionShape& shape);
 KernelPtr makePlanar(const ConvolutionShape& shape, const ConvolutionOptions& options);
 
+double transposedCycles(const ConvolutionShape& shape);
 KernelPtr makeTransposed(const ConvolutionShape& shape, const ConvolutionOptions& options);
 
 /// Room for so many floats and a readable vector, such that what follows is aligned.

@@ -153,7 +153,7 @@ private:
 }  // namespace
 
 double planarCycles(const ConvolutionShape& shape) {
-    if (shape.axes.size() > 2 || shape.depth() == 0) return kImpossible;
+    if (shape.axes.size() > 2 || shape.depth() == 0 || shape.groupFilters() > vectorLanes()) return kImpossible;
     // Most of its loads straddle two cache lines. A dense output usually has to be converted for the next layer.
     constexpr double kCyclesPerLoad = 1.8;
     constexpr double kCyclesPerCopiedFloat = 0.8;
@@ -170,7 +170,7 @@ double planarCycles(const ConvolutionShape& shape) {
     const double copies = real(shape.channels) * real(rows.reach({0, rows.output}).size()) * line;
     const double outputs =
         real(shape.filters * shape.outputPixels()) * (shape.filters > 1 ? kCyclesPerConvertedFloat : 0.1);
-    return real(shape.batch) * (sums + copies + outputs);
+    return real(shape.batch) * (sums + copies + outputs) + real(shape.depth() * shape.filters) * kCyclesPerFetchedFloat;
 }
 
 KernelPtr makePlanar(const ConvolutionShape& shape, const ConvolutionOptions& options) {

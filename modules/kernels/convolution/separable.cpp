@@ -8,11 +8,11 @@ namespace {
 using engine::ceilDiv;
 
 /// A smaller tensor stays in the second cache anyway.
-constexpr int64_t kSmallestJoinedFloats = 48 * 1024;
+constexpr int64_t kSmallestJoinedFloats = 32 * 1024;
 /// Each band reads all the weights again, so they must stay in the second cache.
 constexpr int64_t kLargestWeightFloats = 24 * 1024;
 /// Enough pixels for several whole tiles of a product.
-constexpr int64_t kBandPixels = 48;
+constexpr int64_t kBandPixels = 96;
 /// Each thread computes the rows that it shares with its neighbour again.
 constexpr int64_t kRowsPerSharedRow = 4;
 

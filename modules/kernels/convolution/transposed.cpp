@@ -29,8 +29,8 @@ public:
         const int64_t shared = ceilDiv(axis.span(), axis.stride) - 1;
         const int64_t fitting = kBandFloats / windows_.rowStride() / axis.stride;
         const int64_t wanted = std::max({fitting, shared * kRowsPerSharedRow, ceilDiv(blockRows_, inputRowPixels_)});
-        const double cycles = shape.multiplications() * kCyclesPerFma / static_cast<double>(vectorLanes());
-        const int64_t tasks = std::min<int64_t>(tasksFor(cycles, threads), threads);
+
+        const int64_t tasks = std::min<int64_t>(tasksFor(transposedCycles(shape), threads), threads);
         const int64_t steps = ceilDiv(axis.output, axis.stride);
         const int64_t bands = engine::roundUp(ceilDiv(steps, wanted), ceilDiv(tasks, shape.batch));
         bandRows_ = std::min(ceilDiv(steps, bands) * axis.stride, axis.output);
@@ -109,6 +109,15 @@ private:
 };
 
 }  // namespace
+
+double transposedCycles(const ConvolutionShape& shape) {
+    constexpr double kCyclesPerAddedVector = 4;
+    const int64_t products = shape.groups * ceilDiv(shape.taps() * shape.groupFilters(), vectorLanes());
+    const int64_t added = shape.groups * shape.taps() * ceilDiv(shape.groupFilters(), vectorLanes());
+    return static_cast<double>(shape.batch * shape.inputPixels()) *
+           (static_cast<double>(products * shape.groupChannels()) * kCyclesPerFma +
+            static_cast<double>(added) * kCyclesPerAddedVector);
+}
 
 KernelPtr makeTransposed(const ConvolutionShape& shape, const ConvolutionOptions& options) {
     return std::make_shared<TransposedConvolution>(shape, options.threads);

@@ -78,7 +78,7 @@ void gridOffsets(std::span<const GridAxis> grid, IndexRange positions, int64_t* 
         for (size_t axis = 0; axis <= last; ++axis) offset += indices[axis] * grid[axis].step;
         const int64_t count = std::min(left, grid[last].size - indices[last]);
         const int64_t step = grid[last].step;
-        for (int64_t k = 0; k < count; ++k) offsets[k] = offset + k * step;
+        for (int64_t k = 0; k < count; ++k, offset += step) offsets[k] = offset;
         offsets += count;
         left -= count;
         indices[last] = 0;

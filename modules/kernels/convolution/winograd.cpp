@@ -1,7 +1,6 @@
 // For a block of tiles: transform their inputs; then, for each panel of filters, do one matrix product at each of the
 // 36 points and transform the sums back. Transformed weights are four times the size of the model's. Where few tiles
-// share them, fetching that from memory would take longer than making it again, so it is made on each run, a few
-// channels at a time.
+// share them, fetching that from memory takes longer than making it again, which is what the lean form does.
 
 #include "kernels/convolution/methods.hpp"
 #include "kernels/convolution/winograd_transforms.hpp"
@@ -18,113 +17,85 @@ using engine::roundUp;
 using winograd::kInputs;
 using winograd::kOutputs;
 using winograd::kPoints;
+using winograd::LeanProduct;
 
 /// A block's transformed inputs and one panel's sums share this much of the second cache.
 constexpr int64_t kBlockFloats = 176 * 1024;
-/// Fewer tiles don't hide the fetching of transformed weights.
-constexpr int64_t kFewestBlockTiles = 16;
-constexpr int64_t kMostBlockTiles = 36;
-/// The channels whose weights are transformed at a time.
-constexpr int64_t kChunkChannels = 32;
 
 constexpr double kCyclesPerInputVector = 190;
 constexpr double kCyclesPerOutputVector = 190;
-constexpr double kCyclesPerWeightVector = 130;
-constexpr double kCyclesPerProduct = 100;
+/// Winograd's sums round worse than direct ones, so they must win clearly.
+constexpr double kMargin = 1.1;
 
-/// The distance between points of so many floats each: an odd number of cache lines, so that they use all the sets.
-int64_t pointStrideFor(int64_t floats) { return (ceilDiv(floats, 16) | 1) * 16; }
+using TilePixels = std::array<const float*, kPoints>;
 
-int64_t tilesOf(const ConvolutionShape& shape) {
-    return shape.batch * ceilDiv(shape.axes[0].output, kOutputs) * ceilDiv(shape.axes[1].output, kOutputs);
-}
-
-int64_t mostBlockTiles(const ConvolutionShape& shape) {
-    return std::clamp<int64_t>(kBlockFloats / kPoints / (shape.channels + kWidestPanel), kFewestBlockTiles,
-                               kMostBlockTiles);
-}
-
-struct Costs {
-    Costs(const ConvolutionShape& shape, const ConvolutionOptions& options) {
-        const Panels layout = Panels::layoutFor(shape.depth(), shape.filters);
-        const auto tiles = static_cast<double>(tilesOf(shape));
-        const auto blocks = static_cast<double>(ceilDiv(tilesOf(shape), mostBlockTiles(shape)));
-        const auto inputVectors = static_cast<double>(ceilDiv(shape.channels, vectorLanes()));
-        const auto outputVectors = static_cast<double>(ceilDiv(shape.filters, vectorLanes()));
-        const double weightVectors = static_cast<double>(shape.channels) * outputVectors;
-        const double transforms =
-            tiles * (inputVectors * kCyclesPerInputVector + outputVectors * kCyclesPerOutputVector);
-        const double products = kPoints * (std::max(tiles, 2.0) * weightVectors * kCyclesPerFma +
-                                           blocks * static_cast<double>(layout.count()) * kCyclesPerProduct);
-        const double fetch = static_cast<double>(layout.size()) * kCyclesPerFetchedFloat;
-        onEachRun = transforms + std::max(products, fetch) + blocks * weightVectors * kCyclesPerWeightVector;
-        if (options.weightsAreConstant) prepared = transforms + std::max(products, 4 * fetch);
-    }
-
-    double onEachRun = kImpossible;
-    double prepared = kImpossible;
-};
-
-class WinogradConvolution final : public ConvolutionKernel {
+/// The tiles of the output, numbered through the batch, and their transforms.
+class Tiling {
 public:
-    WinogradConvolution(const ConvolutionShape& shape, const ConvolutionOptions& options)
-        : shape_(shape),
-          layout_(Panels::layoutFor(shape.depth(), shape.filters)),
-          tileRows_(ceilDiv(shape.axes[0].output, kOutputs)),
-          tileColumns_(ceilDiv(shape.axes[1].output, kOutputs)),
-          tiles_(tilesOf(shape)),
-          paddedChannels_(roundUp(shape.channels, 16)) {
-        const Costs costs(shape, options);
-        isPrepared_ = costs.prepared <= costs.onEachRun;
-        chunkChannels_ = isPrepared_ ? shape.channels : std::min(shape.channels, kChunkChannels);
-
-        // With few blocks, threads that took whole blocks would each read all the weights for too few tiles.
-        const int64_t threads = std::min<int64_t>(options.threads, tasksFor(costs.onEachRun, options.threads));
-        blocks_ = ceilDiv(tiles_, mostBlockTiles(shape));
-        if (tiles_ < threads * kFewestBlockTiles) panelParts_ = std::min(threads, layout_.count());
-        blocks_ = std::min(tiles_, roundUp(blocks_, ceilDiv(threads, panelParts_)));
-        isShared_ = threads > 1;
-
-        const int64_t blockTiles = ceilDiv(tiles_, blocks_);
-        inputStride_ = pointStrideFor(blockTiles * paddedChannels_);
-        sumStride_ = pointStrideFor(blockTiles * layout_.rowStrideOf(0));
-        weightStride_ = pointStrideFor(chunkChannels_ * layout_.rowStrideOf(0));
-        for (int64_t tile = 0; tile < blockTiles; ++tile) tileOffsets_.push_back(tile * paddedChannels_);
-        channelOffsets_.resize(static_cast<size_t>(chunkChannels_));
-        std::iota(channelOffsets_.begin(), channelOffsets_.end(), 0);
+    static bool suits(const ConvolutionShape& shape) {
+        const auto fits = [](const WindowAxis& axis) {
+            return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1;
+        };
+        return shape.groups == 1 && shape.axes.size() == 2 && fits(shape.axes[0]) && fits(shape.axes[1]) &&
+               Panels::layoutFor(shape.depth(), shape.filters).width > 1;
     }
 
-    std::string name() const override { return isPrepared_ ? "Winograd" : "Winograd, weights on each run"; }
+    explicit Tiling(const ConvolutionShape& shape)
+        : rows_(shape.axes[0]),
+          columns_(shape.axes[1]),
+          strides_{shape.batchStride, shape.axisStrides[0], shape.axisStrides[1]},
+          channels_(shape.channels),
+          filters_(shape.filters),
+          tileRows_(ceilDiv(rows_.output, kOutputs)),
+          tileColumns_(ceilDiv(columns_.output, kOutputs)),
+          count_(shape.batch * tileRows_ * tileColumns_) {}
 
-    int64_t scratchFloats() const override {
-        return paddedChannels_ + kPoints * (inputStride_ + sumStride_ + (isPrepared_ ? 0 : weightStride_));
+    int64_t count() const { return count_; }
+    int64_t paddedChannels() const { return roundUp(channels_, 16); }
+
+    double transformCycles() const {
+        return static_cast<double>(count_) *
+               (static_cast<double>(ceilDiv(channels_, vectorLanes())) * kCyclesPerInputVector +
+                static_cast<double>(ceilDiv(filters_, vectorLanes())) * kCyclesPerOutputVector);
     }
 
-    int64_t preparedFloats() const override { return isPrepared_ ? layout_.count() * kPoints * weightStride_ : 0; }
-
-    void prepare(const Panels& weights, float* prepared) const override {
-        for (int64_t panel = 0; panel < weights.count(); ++panel) {
-            winograd::transformWeights(weightBlock(weights, panel, {0, shape_.channels}),
-                                       prepared + panel * kPoints * weightStride_, weightStride_);
+    /// Calls visit(position among `tiles`, pixels). `zeros` has room for paddedChannels().
+    template <typename Visit>
+    void forEachInput(const float* input, float* zeros, IndexRange tiles, const Visit& visit) const {
+        std::fill_n(zeros, paddedChannels(), 0.0f);
+        Corner corner = cornerOf(tiles.first);
+        for (int64_t tile = 0; tile < tiles.size(); ++tile, advance(corner)) {
+            TilePixels pixels;
+            const float* const image = input + corner.image * strides_[0];
+            for (int64_t row = 0, y = rows_.start(corner.row); row < kInputs; ++row, ++y) {
+                for (int64_t column = 0, x = columns_.start(corner.column); column < kInputs; ++column, ++x) {
+                    const bool isInside = y >= 0 && y < rows_.input && x >= 0 && x < columns_.input;
+                    pixels[row * kInputs + column] = isInside ? image + y * strides_[1] + x * strides_[2] : zeros;
+                }
+            }
+            visit(tile, pixels);
         }
     }
 
-    void run(const float* input, const ConvolutionOperands& operands, float* output, float* scratch,
-             engine::ThreadPool& pool) const override {
-        const SplitEpilogue epilogue(operands.epilogue);
-        (isShared_ ? pool : engine::ThreadPool::serial()).run(blocks_ * panelParts_, [&](int64_t task, int worker) {
-            const IndexRange tiles = IndexRange{0, tiles_}.part(task / panelParts_, blocks_);
-            const IndexRange panels = IndexRange{0, layout_.count()}.part(task % panelParts_, panelParts_);
-            float* const zeros = scratch + worker * scratchFloats();
-            float* const inputs = zeros + paddedChannels_;
-            float* const sums = inputs + kPoints * inputStride_;
-            std::fill_n(zeros, paddedChannels_, 0.0f);
-            transformInputs(input, zeros, tiles, inputs);
-            for (int64_t panel = panels.first; panel < panels.last; ++panel) {
-                multiply(inputs, tiles.size(), operands, panel, sums);
-                transformOutputs(sums, tiles, panel, epilogue, output);
+    /// `sums` has a row for each of the tiles, at its first point.
+    void transformOutputs(Rows sums, int64_t pointStride, IndexRange tiles, IndexRange filters,
+                          const SplitEpilogue& epilogue, float* output) const {
+        const int64_t width = columns_.output;
+        const Result result{output, filters_};
+        Corner corner = cornerOf(tiles.first);
+        for (int64_t index = 0; index < tiles.size(); ++index, advance(corner)) {
+            const int64_t pixel = (corner.image * rows_.output + corner.row) * width + corner.column;
+            const winograd::OutputTile tile{.rows = std::min<int64_t>(kOutputs, rows_.output - corner.row),
+                                            .columns = std::min<int64_t>(kOutputs, width - corner.column),
+                                            .filters = filters.size(),
+                                            .rowPixels = width,
+                                            .result = result.from(pixel, filters.first),
+                                            .epilogue = epilogue.quick.from(pixel, filters.first)};
+            winograd::transformOutput(sums.from(index, 0).data, pointStride, tile);
+            for (int64_t row = 0; row < tile.rows; ++row) {
+                epilogue.finish(result, pixel + row * width, filters.first, tile.columns, tile.filters);
             }
-        });
+        }
     }
 
 private:
@@ -141,101 +112,119 @@ private:
     }
 
     void advance(Corner& corner) const {
-        if ((corner.column += kOutputs) < shape_.axes[1].output) return;
+        if ((corner.column += kOutputs) < columns_.output) return;
         corner.column = 0;
-        if ((corner.row += kOutputs) < shape_.axes[0].output) return;
+        if ((corner.row += kOutputs) < rows_.output) return;
         corner = {corner.image + 1, 0, 0};
     }
 
-    winograd::WeightBlock weightBlock(const Panels& weights, int64_t panel, IndexRange channels) const {
-        const int64_t width = weights.rowStrideOf(panel);
-        const int64_t channelStride = shape_.channelStep() * width;
-        return {weights.panel(panel) + channels.first * channelStride, channels.size(), width, channelStride,
-                shape_.tapStep() * width};
-    }
-
-    void transformInputs(const float* input, const float* zeros, IndexRange tiles, float* target) const {
-        const WindowAxis& rows = shape_.axes[0];
-        const WindowAxis& columns = shape_.axes[1];
-        Corner corner = cornerOf(tiles.first);
-        for (int64_t tile = 0; tile < tiles.size(); ++tile, advance(corner)) {
-            std::array<const float*, kPoints> pixels;
-            const float* const image = input + corner.image * shape_.batchStride;
-            for (int64_t row = 0, y = rows.start(corner.row); row < kInputs; ++row, ++y) {
-                for (int64_t column = 0, x = columns.start(corner.column); column < kInputs; ++column, ++x) {
-                    const bool isInside = y >= 0 && y < rows.input && x >= 0 && x < columns.input;
-                    pixels[row * kInputs + column] =
-                        isInside ? image + y * shape_.axisStrides[0] + x * shape_.axisStrides[1] : zeros;
-                }
-            }
-            winograd::transformInput(pixels, shape_.channels, target + tile * paddedChannels_, inputStride_);
-        }
-    }
-
-    /// Transformed weights that aren't prepared go after the sums.
-    void multiply(const float* inputs, int64_t tiles, const ConvolutionOperands& operands, int64_t panel,
-                  float* sums) const {
-        const int64_t width = layout_.rowStrideOf(panel);
-        PanelProduct product{
-            .rowOffsets = tileOffsets_.data(), .rows = tiles, .depthOffsets = channelOffsets_.data(), .columns = width};
-        for (int64_t first = 0; first < shape_.channels; first += chunkChannels_) {
-            product.depth = std::min(chunkChannels_, shape_.channels - first);
-            const float* weights = sums + kPoints * sumStride_;
-            const float* upcoming = nullptr;
-            int64_t upcomingFloats = weightStride_;
-            if (isPrepared_) {
-                weights = operands.prepared + panel * kPoints * weightStride_;
-                upcoming = weights + weightStride_;
-            } else {
-                const winograd::WeightBlock block =
-                    weightBlock(operands.weights, panel, {first, first + product.depth});
-                winograd::transformWeights(block, sums + kPoints * sumStride_, weightStride_);
-                upcoming = block.data + block.channels * block.channelStride;
-                upcomingFloats = block.channels * block.channelStride / kPoints;
-            }
-            product.upcomingBytes = upcomingFloats * int64_t{sizeof(float)};
-            for (int64_t point = 0; point < kPoints; ++point) {
-                product.a = inputs + point * inputStride_ + first;
-                product.b = {weights + point * weightStride_, width};
-                product.result = {sums + point * sumStride_, width};
-                product.start = {first == 0 ? nullptr : product.result.data, width};
-                product.upcoming = upcoming + point * upcomingFloats;
-                multiplyPanel(product);
-            }
-        }
-    }
-
-    void transformOutputs(const float* sums, IndexRange tiles, int64_t panel, const SplitEpilogue& epilogue,
-                          float* output) const {
-        const int64_t height = shape_.axes[0].output;
-        const int64_t width = shape_.axes[1].output;
-        const int64_t filter = panel * layout_.width;
-        const Result result{output, shape_.filters};
-        Corner corner = cornerOf(tiles.first);
-        for (int64_t index = 0; index < tiles.size(); ++index, advance(corner)) {
-            const int64_t pixel = (corner.image * height + corner.row) * width + corner.column;
-            const winograd::OutputTile tile{.rows = std::min<int64_t>(kOutputs, height - corner.row),
-                                            .columns = std::min<int64_t>(kOutputs, width - corner.column),
-                                            .filters = layout_.columnsOf(panel),
-                                            .rowPixels = width,
-                                            .result = result.from(pixel, filter),
-                                            .epilogue = epilogue.quick.from(pixel, filter)};
-            winograd::transformOutput(sums + index * layout_.rowStrideOf(panel), sumStride_, tile);
-            for (int64_t row = 0; row < tile.rows; ++row) {
-                epilogue.finish(result, pixel + row * width, filter, tile.columns, tile.filters);
-            }
-        }
-    }
-
-    ConvolutionShape shape_;
-    Panels layout_;
+    WindowAxis rows_;
+    WindowAxis columns_;
+    std::array<int64_t, 3> strides_;
+    int64_t channels_;
+    int64_t filters_;
     int64_t tileRows_;
     int64_t tileColumns_;
-    int64_t tiles_;
-    int64_t paddedChannels_;
-    bool isPrepared_;
-    bool isShared_;
-    int64_t chunkChannels_;
+    int64_t count_;
+};
+
+/// The vectors in one tap of the weights.
+double weightVectors(const ConvolutionShape& shape) {
+    return static_cast<double>(shape.channels * ceilDiv(shape.filters, vectorLanes()));
+}
+
+double fetchCycles(const ConvolutionShape& shape) {
+    return static_cast<double>(shape.depth() * shape.filters) * kCyclesPerFetchedFloat;
+}
+
+class WinogradConvolution final : public ConvolutionKernel {
+public:
+    /// Fewer tiles don't hide the fetching of the weights.
+    static constexpr int64_t kFewestBlockTiles = 16;
+    static constexpr int64_t kMostBlockTiles = 30;
+
+    WinogradConvolution(const ConvolutionShape& shape, int poolThreads)
+        : tiling_(shape),
+          layout_(Panels::layoutFor(shape.depth(), shape.filters)),
+          channelStep_(shape.channelStep()),
+          tapStep_(shape.tapStep()),
+          channelOffsets_(static_cast<size_t>(shape.channels)) {
+        const int64_t tiles = tiling_.count();
+        const int64_t threads = std::min<int64_t>(poolThreads, tasksFor(winogradCycles(shape), poolThreads));
+        const int64_t fitting = kBlockFloats / kPoints / (shape.channels + layout_.width);
+        if (tiles < threads * kFewestBlockTiles) panelParts_ = std::min(threads, layout_.count());
+        blocks_ = ceilDiv(tiles, std::clamp(fitting, kFewestBlockTiles, kMostBlockTiles));
+        blocks_ = std::min(tiles, roundUp(blocks_, ceilDiv(threads, panelParts_)));
+
+        const int64_t blockTiles = ceilDiv(tiles, blocks_);
+        inputStride_ = pointStrideFor(blockTiles * tiling_.paddedChannels());
+        sumStride_ = pointStrideFor(blockTiles * layout_.rowStrideOf(0));
+        weightStride_ = pointStrideFor(shape.channels * layout_.rowStrideOf(0));
+        for (int64_t tile = 0; tile < blockTiles; ++tile) tileOffsets_.push_back(tile * tiling_.paddedChannels());
+        std::iota(channelOffsets_.begin(), channelOffsets_.end(), 0);
+    }
+
+    std::string name() const override { return "Winograd"; }
+    int64_t scratchFloats() const override { return tiling_.paddedChannels() + kPoints * (inputStride_ + sumStride_); }
+    int64_t preparedFloats() const override { return layout_.count() * kPoints * weightStride_; }
+
+    void prepare(const Panels& weights, float* prepared) const override {
+        for (int64_t panel = 0; panel < weights.count(); ++panel) {
+            const int64_t width = weights.rowStrideOf(panel);
+            winograd::transformWeights(
+                {weights.panel(panel), channels(), width, channelStep_ * width, tapStep_ * width},
+                prepared + panel * kPoints * weightStride_, weightStride_);
+        }
+    }
+
+    void run(const float* input, const ConvolutionOperands& operands, float* output, float* scratch,
+             engine::ThreadPool& pool) const override {
+        const SplitEpilogue epilogue(operands.epilogue);
+        pool.run(blocks_ * panelParts_, [&](int64_t task, int worker) {
+            const IndexRange tiles = IndexRange{0, tiling_.count()}.part(task / panelParts_, blocks_);
+            const IndexRange panels = IndexRange{0, layout_.count()}.part(task % panelParts_, panelParts_);
+            float* const inputs = scratch + worker * scratchFloats();
+            float* const sums = inputs + kPoints * inputStride_;
+            tiling_.forEachInput(
+                input, sums + kPoints * sumStride_, tiles, [&](int64_t tile, const TilePixels& pixels) {
+                    winograd::transformInput(pixels, {0, channels()}, inputs + tileOffsets_[tile], inputStride_);
+                });
+            for (int64_t panel = panels.first; panel < panels.last; ++panel) {
+                const int64_t width = layout_.rowStrideOf(panel);
+                const int64_t filter = panel * layout_.width;
+                multiply(inputs, tiles.size(), {operands.prepared + panel * kPoints * weightStride_, width}, sums);
+                tiling_.transformOutputs({sums, width}, sumStride_, tiles, {filter, filter + layout_.columnsOf(panel)},
+                                         epilogue, output);
+            }
+        });
+    }
+
+private:
+    /// The distance between points of so many floats each: an odd number of cache lines, so that they use all the sets.
+    static int64_t pointStrideFor(int64_t floats) { return (ceilDiv(floats, 16) | 1) * 16; }
+
+    int64_t channels() const { return std::ssize(channelOffsets_); }
+
+    void multiply(const float* inputs, int64_t tiles, Rows weights, float* sums) const {
+        PanelProduct product{.rowOffsets = tileOffsets_.data(),
+                             .rows = tiles,
+                             .depthOffsets = channelOffsets_.data(),
+                             .depth = channels(),
+                             .columns = weights.stride,
+                             .upcomingBytes = weightStride_ * int64_t{sizeof(float)}};
+        for (int64_t point = 0; point < kPoints; ++point) {
+            product.a = inputs + point * inputStride_;
+            product.b = weights.from(0, point * weightStride_);
+            product.result = {sums + point * sumStride_, weights.stride};
+            product.upcoming = product.b.data + weightStride_;
+            multiplyPanel(product);
+        }
+    }
+
+    Tiling tiling_;
+    Panels layout_;
+    int64_t channelStep_;
+    int64_t tapStep_;
     int64_t blocks_;
     int64_t panelParts_ = 1;
     /// From one point to the next.
@@ -246,24 +235,132 @@ private:
     std::vector<int64_t> channelOffsets_;
 };
 
+class LeanWinogradConvolution final : public ConvolutionKernel {
+public:
+    LeanWinogradConvolution(const ConvolutionShape& shape, int poolThreads)
+        : tiling_(shape),
+          channels_(shape.channels),
+          chunks_(ceilDiv(channels_, LeanProduct::kChannels)),
+          groups_(ceilDiv(tiling_.count(), LeanProduct::kTiles)) {
+        // Threads share out the groups only if each gets enough of them to hide its fetching of all the weights.
+        constexpr int64_t kFewestOwnGroups = 2;
+        const int64_t threads = std::min<int64_t>(poolThreads, tasksFor(leanWinogradCycles(shape), poolThreads));
+        if (groups_ < threads * kFewestOwnGroups)
+            panelParts_ = std::min(threads, ceilDiv(shape.filters, vectorLanes()));
+        blocks_ = ceilDiv(groups_, std::max<int64_t>(1, kBlockFloats / (chunks_ * LeanProduct::kInputFloats)));
+        blocks_ = std::min(groups_, roundUp(blocks_, ceilDiv(threads, panelParts_)));
+        blockGroups_ = ceilDiv(groups_, blocks_);
+    }
+
+    std::string name() const override { return "lean Winograd"; }
+    int64_t scratchFloats() const override {
+        return inputFloats() + blockGroups_ * kGroupSums * 16 + tiling_.paddedChannels();
+    }
+
+    void run(const float* input, const ConvolutionOperands& operands, float* output, float* scratch,
+             engine::ThreadPool& pool) const override {
+        const SplitEpilogue epilogue(operands.epilogue);
+        const Panels& weights = operands.weights;
+        pool.run(blocks_ * panelParts_, [&](int64_t task, int worker) {
+            const IndexRange groups = IndexRange{0, groups_}.part(task / panelParts_, blocks_);
+            const IndexRange tiles{groups.first * kTiles, std::min(tiling_.count(), groups.last * kTiles)};
+            const IndexRange panels = IndexRange{0, weights.count()}.part(task % panelParts_, panelParts_);
+            float* const inputs = scratch + worker * scratchFloats();
+            float* const sums = inputs + inputFloats();
+            transformInputs(input, tiles, inputs, sums + blockGroups_ * kGroupSums * 16);
+            for (int64_t panel = panels.first; panel < panels.last; ++panel) {
+                multiply(inputs, groups.size(), weights, panel, sums);
+                const IndexRange filters{panel * weights.width, panel * weights.width + weights.columnsOf(panel)};
+                for (int64_t tile = tiles.first; tile < tiles.last; tile += kTiles) {
+                    const Rows own{sums + (tile - tiles.first) * kPoints * weights.width, weights.width};
+                    tiling_.transformOutputs(own, kTiles * weights.width, {tile, std::min(tiles.last, tile + kTiles)},
+                                             filters, epilogue, output);
+                }
+            }
+        });
+    }
+
+private:
+    static constexpr int64_t kTiles = LeanProduct::kTiles;
+    static constexpr int64_t kChannels = LeanProduct::kChannels;
+    /// In vectors.
+    static constexpr int64_t kGroupSums = kPoints * kTiles;
+
+    int64_t inputFloats() const { return chunks_ * blockGroups_ * LeanProduct::kInputFloats; }
+
+    /// They are laid out in the order of their use: [chunks, groups, points, tiles, channels].
+    void transformInputs(const float* input, IndexRange tiles, float* inputs, float* zeros) const {
+        const int64_t groups = ceilDiv(tiles.size(), kTiles);
+        const auto transform = [&](int64_t tile, const TilePixels& pixels) {
+            for (int64_t chunk = 0; chunk < chunks_; ++chunk) {
+                float* const target =
+                    inputs + (chunk * groups + tile / kTiles) * LeanProduct::kInputFloats + tile % kTiles * kChannels;
+                winograd::transformInput(pixels, {chunk * kChannels, std::min(channels_, (chunk + 1) * kChannels)},
+                                         target, kTiles * kChannels);
+            }
+        };
+        tiling_.forEachInput(input, zeros, tiles, transform);
+        // The last group is filled up, or it would multiply whatever lay there, which might be subnormal and slow.
+        TilePixels nothing;
+        nothing.fill(zeros);
+        for (int64_t tile = tiles.size(); tile < groups * kTiles; ++tile) transform(tile, nothing);
+    }
+
+    void multiply(const float* inputs, int64_t groups, const Panels& weights, int64_t panel, float* sums) const {
+        const int64_t chunkFloats = kChannels * 9 * weights.width;
+        const int64_t share = chunkFloats / groups;
+        std::fill_n(sums, groups * kGroupSums * weights.width, 0.0f);
+        for (int64_t chunk = 0; chunk < chunks_; ++chunk) {
+            const float* const own = weights.panel(panel) + chunk * chunkFloats;
+            const int64_t channels = std::min(kChannels, channels_ - chunk * kChannels);
+            for (int64_t group = 0; group < groups; ++group, inputs += LeanProduct::kInputFloats) {
+                winograd::multiply({inputs, own, channels, sums + group * kGroupSums * weights.width,
+                                    own + channels * 9 * weights.width + group * share,
+                                    share * int64_t{sizeof(float)}});
+            }
+        }
+    }
+
+    Tiling tiling_;
+    int64_t channels_;
+    int64_t chunks_;
+    int64_t groups_;
+    int64_t blocks_;
+    int64_t blockGroups_;
+    int64_t panelParts_ = 1;
+};
+
 }  // namespace
 
-double winogradCycles(const ConvolutionShape& shape, const ConvolutionOptions& options) {
-    const auto suits = [](const WindowAxis& axis) {
-        return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1;
-    };
-    if (shape.groups != 1 || shape.axes.size() != 2 || !suits(shape.axes[0]) || !suits(shape.axes[1]) ||
-        Panels::layoutFor(shape.depth(), shape.filters).width == 1) {
-        return kImpossible;
-    }
-    // It rounds worse than a direct sum, so it must win clearly.
-    constexpr double kMargin = 1.1;
-    const Costs costs(shape, options);
-    return kMargin * std::min(costs.onEachRun, costs.prepared);
+double winogradCycles(const ConvolutionShape& shape) {
+    if (!Tiling::suits(shape)) return kImpossible;
+    // Each product has a start and an end, and fetching so much so fast disturbs the arithmetic.
+    constexpr double kCyclesPerProduct = 100;
+    constexpr double kOverlapLoss = 0.3;
+    const Tiling tiling(shape);
+    const auto tiles = static_cast<double>(tiling.count());
+    const double products = kPoints * (tiles * weightVectors(shape) * kCyclesPerFma +
+                                       static_cast<double>(ceilDiv(shape.filters, kWidestPanel)) * kCyclesPerProduct);
+    const double fetch = 4 * fetchCycles(shape);
+    return kMargin * (tiling.transformCycles() + std::max(products, fetch) + kOverlapLoss * std::min(products, fetch));
 }
 
 KernelPtr makeWinograd(const ConvolutionShape& shape, const ConvolutionOptions& options) {
-    return std::make_shared<WinogradConvolution>(shape, options);
+    return std::make_shared<WinogradConvolution>(shape, options.threads);
+}
+
+double leanWinogradCycles(const ConvolutionShape& shape) {
+    if (!Tiling::suits(shape) || !shape.tapsInnermost) return kImpossible;
+    // With 16 registers, each row of the weights is transformed three times over.
+    const double cyclesPerGroup = vectorLanes() == 16 ? 140 : 170;
+    const Tiling tiling(shape);
+    const double products =
+        static_cast<double>(ceilDiv(tiling.count(), LeanProduct::kTiles)) * weightVectors(shape) * cyclesPerGroup;
+    return kMargin * (tiling.transformCycles() + std::max(products, fetchCycles(shape)));
+}
+
+KernelPtr makeLeanWinograd(const ConvolutionShape& shape, const ConvolutionOptions& options) {
+    return std::make_shared<LeanWinogradConvolution>(shape, options.threads);
 }
 
 }  // namespace gyre::kernels

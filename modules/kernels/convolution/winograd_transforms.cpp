@@ -26,8 +26,9 @@ constexpr float kB = std::numbers::sqrt2_v<float>;
 constexpr float kA = kB / 2;
 constexpr float kASquared = 0.5f;
 constexpr float kBSquared = 2;
-/// One over the product of the distances from ±a, or ±b, to the other finite points.
-constexpr float kWeightOfA = 1 / (2 * kASquared * (kASquared - kBSquared));
+/// One over the product of the distances from ±a, or ±b, to the other finite points. The weights' points at ±a
+/// are divided by a², which leaves their transform only the factors b and b².
+constexpr float kWeightOfA = kASquared / (2 * kASquared * (kASquared - kBSquared));
 constexpr float kWeightOfB = 1 / (2 * kBSquared * (kBSquared - kASquared));
 
 /// x * factor + y
@@ -49,11 +50,11 @@ HWY_INLINE void inputPoints(const Vector (&x)[kInputs], Vector (&points)[kInputs
 }
 
 HWY_INLINE void weightPoints(Vector first, Vector middle, Vector last, Vector (&points)[kInputs]) {
-    const Vector evenA = plus(first, kASquared, last);
+    const Vector evenA = plus(last, kBSquared, first);
     const Vector evenB = plus(first, kBSquared, last);
     points[0] = first;
-    points[1] = plus(evenA, kA, middle);
-    points[2] = minus(evenA, kA, middle);
+    points[1] = plus(evenA, kB, middle);
+    points[2] = minus(evenA, kB, middle);
     points[3] = plus(evenB, kB, middle);
     points[4] = minus(evenB, kB, middle);
     points[5] = last;
@@ -79,11 +80,132 @@ HWY_INLINE float* storePoints(const Vector (&points)[kInputs], float* target, in
     return target;
 }
 
+using winograd::LeanProduct;
+
+/// One row of points. Its three weights are b² * doubled + single + factor * middle, or in the first and last row
+/// just `single`, where each of these is a row of the 3x3 kernel.
+struct LeanRow {
+    const float* inputs;
+    float* sums;
+    const float* single;
+    const float* doubled;
+    const float* middle;
+    float factor;
+};
+
+/// The points of a row that one pass covers: all six where 24 sums fit the registers, else a pair.
+enum class Points { All, Ends, OfA, OfB };
+
+constexpr int kPasses = HWY_TARGET == HWY_AVX3 ? 1 : 3;
+
+constexpr bool covers(Points points, int point) {
+    return points == Points::All || points == (point % 5 == 0 ? Points::Ends : point <= 2 ? Points::OfA : Points::OfB);
+}
+
+using LeanSums = Tile<kInputs, LeanProduct::kTiles>;
+
+template <Points kCovered, int kPoint>
+HWY_INLINE void addPoint(LeanSums& tile, const float* inputs, Vector weight) {
+    if constexpr (covers(kCovered, kPoint)) {
+        GYRE_UNROLLED for (int k = 0; k < LeanProduct::kTiles; ++k) {
+            const float input = inputs[(kPoint * LeanProduct::kTiles + k) * LeanProduct::kChannels];
+            tile.sums[kPoint][k] = plus(tile.sums[kPoint][k], input, weight);
+        }
+    }
+}
+
+/// Adds the row's first channel, and moves on to the next.
+template <bool kIsInner, Points kCovered>
+HWY_INLINE void addChannel(LeanSums& tile, LeanRow& row) {
+    const auto weight = [&](int column) HWY_ATTR {
+        const auto load = [&](const float* taps) HWY_ATTR { return hn::Load(Floats(), taps + column * kLanes); };
+        if constexpr (!kIsInner) return load(row.single);
+        return plus(plus(load(row.single), kBSquared, load(row.doubled)), row.factor, load(row.middle));
+    };
+    // This is weightPoints, with each point used as soon as it is made: there are no registers to keep them in.
+    const Vector first = weight(0);
+    const Vector last = weight(2);
+    const Vector middle = weight(1);
+    addPoint<kCovered, 0>(tile, row.inputs, first);
+    addPoint<kCovered, 5>(tile, row.inputs, last);
+    const Vector evenA = plus(last, kBSquared, first);
+    const Vector evenB = plus(first, kBSquared, last);
+    addPoint<kCovered, 1>(tile, row.inputs, plus(evenA, kB, middle));
+    addPoint<kCovered, 2>(tile, row.inputs, minus(evenA, kB, middle));
+    addPoint<kCovered, 3>(tile, row.inputs, plus(evenB, kB, middle));
+    addPoint<kCovered, 4>(tile, row.inputs, minus(evenB, kB, middle));
+    ++row.inputs;
+    row.single += 9 * kLanes;
+    row.doubled += 9 * kLanes;
+    row.middle += 9 * kLanes;
+}
+
+template <bool kIsInner, Points kCovered>
+HWY_NOINLINE void multiplyPoints(const LeanProduct& product, const LeanRow& start, uintptr_t& upcoming,
+                                 uintptr_t step) {
+    const Floats d;
+    LeanRow row = start;
+    constexpr int kTiles = LeanProduct::kTiles;
+    LeanSums tile;
+    tile.load({row.sums, kTiles * kLanes});
+    // Meanwhile it fetches the next row's inputs, each pass its own share of them, and some of the next weights.
+    constexpr int kRowFloats = kInputs * kTiles * LeanProduct::kChannels;
+    constexpr int kPass = kCovered == Points::All ? 0 : static_cast<int>(kCovered) - 1;
+    const float* nextInputs = row.inputs + kRowFloats + kPass * kRowFloats / kPasses;
+    uintptr_t nextWeights = upcoming;
+    const float* const end = row.inputs + product.channels;
+    do {
+        addChannel<kIsInner, kCovered>(tile, row);
+        __builtin_prefetch(nextInputs);
+        __builtin_prefetch(reinterpret_cast<const void*>(nextWeights), 0, 2);
+        nextInputs += kRowFloats / kPasses / LeanProduct::kChannels;
+        nextWeights += step;
+    } while (row.inputs != end);
+    upcoming = nextWeights;
+    GYRE_UNROLLED for (int point = 0; point < kInputs; ++point) {
+        if (!covers(kCovered, point)) continue;
+        GYRE_UNROLLED for (int k = 0; k < kTiles; ++k)
+            hn::Store(tile.sums[point][k], d, row.sums + (point * kTiles + k) * kLanes);
+    }
+}
+
+template <bool kIsInner>
+HWY_INLINE void multiplyRow(const LeanProduct& product, const LeanRow& row, uintptr_t& upcoming, uintptr_t step) {
+    if constexpr (kPasses == 1) {
+        multiplyPoints<kIsInner, Points::All>(product, row, upcoming, step);
+    } else {
+        multiplyPoints<kIsInner, Points::Ends>(product, row, upcoming, step);
+        multiplyPoints<kIsInner, Points::OfA>(product, row, upcoming, step);
+        multiplyPoints<kIsInner, Points::OfB>(product, row, upcoming, step);
+    }
+}
+
 }  // namespace
 
-void transformInputTile(const std::array<const float*, winograd::kPoints>& pixels, int64_t channels, float* target,
+void multiplyLean(const LeanProduct& product) {
+    const float* const top = product.weights;
+    const float* const middle = top + 3 * kLanes;
+    const float* const bottom = middle + 3 * kLanes;
+    constexpr int64_t kFetches = kInputs * kPasses * LeanProduct::kChannels;
+    const auto step = static_cast<uintptr_t>((product.upcomingBytes + kFetches - 1) / kFetches);
+    auto upcoming = reinterpret_cast<uintptr_t>(product.upcoming);
+    for (int index = 0; index < kInputs; ++index) {
+        const int64_t first = index * kInputs * LeanProduct::kTiles;
+        const bool startsFromTop = index == 0 || index == 3 || index == 4;
+        const LeanRow row{product.inputs + first * LeanProduct::kChannels,
+                          product.sums + first * kLanes,
+                          startsFromTop ? top : bottom,
+                          startsFromTop ? bottom : top,
+                          middle,
+                          index % 2 == 1 ? kB : -kB};
+        index % 5 == 0 ? multiplyRow<false>(product, row, upcoming, step)
+                       : multiplyRow<true>(product, row, upcoming, step);
+    }
+}
+
+void transformInputTile(const std::array<const float*, winograd::kPoints>& pixels, IndexRange channels, float* target,
                         int64_t pointStride) {
-    for (int64_t channel = 0; channel < channels; channel += kLanes) {
+    for (int64_t channel = channels.first; channel < channels.last; channel += kLanes, target += kLanes) {
         Vector rows[kInputs][kInputs];
         for (int row = 0; row < kInputs; ++row) {
             Vector values[kInputs];
@@ -93,7 +215,7 @@ void transformInputTile(const std::array<const float*, winograd::kPoints>& pixel
             inputPoints(values, points);
             GYRE_UNROLLED for (int k = 0; k < kInputs; ++k) rows[k][row] = points[k];
         }
-        float* next = target + channel;
+        float* next = target;
         for (const auto& row : rows) {
             Vector points[kInputs];
             inputPoints(row, points);
@@ -161,8 +283,9 @@ namespace gyre::kernels {
 HWY_EXPORT(transformInputTile);
 HWY_EXPORT(transformWeightBlock);
 HWY_EXPORT(transformOutputTile);
+HWY_EXPORT(multiplyLean);
 
-void winograd::transformInput(const std::array<const float*, kPoints>& pixels, int64_t channels, float* target,
+void winograd::transformInput(const std::array<const float*, kPoints>& pixels, IndexRange channels, float* target,
                               int64_t pointStride) {
     HWY_DYNAMIC_DISPATCH(transformInputTile)(pixels, channels, target, pointStride);
 }
@@ -170,6 +293,8 @@ void winograd::transformInput(const std::array<const float*, kPoints>& pixels, i
 void winograd::transformWeights(const WeightBlock& weights, float* target, int64_t pointStride) {
     HWY_DYNAMIC_DISPATCH(transformWeightBlock)(weights, target, pointStride);
 }
+
+void winograd::multiply(const LeanProduct& product) { HWY_DYNAMIC_DISPATCH(multiplyLean)(product); }
 
 void winograd::transformOutput(const float* sums, int64_t pointStride, const OutputTile& tile) {
     HWY_DYNAMIC_DISPATCH(transformOutputTile)(sums, pointStride, tile);

@@ -4,6 +4,7 @@
 // "point". Vectors run across the channels or the filters.
 
 #include "kernels/epilogue.hpp"
+#include "kernels/window_axis.hpp"
 
 #include <array>
 
@@ -13,8 +14,9 @@ inline constexpr int kOutputs = 4;
 inline constexpr int kInputs = 6;
 inline constexpr int kPoints = kInputs * kInputs;
 
-/// A tile's pixels in row-major order. Point p of channel c goes to target[p * pointStride + c], in whole vectors.
-void transformInput(const std::array<const float*, kPoints>& pixels, int64_t channels, float* target,
+/// A tile's pixels in row-major order. Point p of the k-th of these channels goes to target[p * pointStride + k], in
+/// whole vectors.
+void transformInput(const std::array<const float*, kPoints>& pixels, IndexRange channels, float* target,
                     int64_t pointStride);
 
 /// Some channels of a panel of weights that is `width` floats wide. Tap t of channel c is the row at
@@ -27,6 +29,28 @@ struct WeightBlock {
     int64_t tapStride;
 };
 void transformWeights(const WeightBlock& weights, float* target, int64_t pointStride);
+
+/// The products at all the points for a group of tiles, a chunk of channels and one vector of filters. The weights are
+/// transformed in registers as they are used.
+struct LeanProduct {
+    static constexpr int kTiles = 4;
+    /// So many channels' weights stay in the first cache while the six rows of points read them.
+    static constexpr int kChannels = 32;
+    static constexpr int kInputFloats = kPoints * kTiles * kChannels;
+
+    /// [points, kTiles, kChannels]. The next product's should follow it.
+    const float* inputs;
+    /// [channels, taps, one vector], for up to kChannels channels.
+    const float* weights;
+    int64_t channels;
+    /// [points, kTiles, one vector], which it adds to.
+    float* sums;
+
+    /// As in PanelProduct.
+    const void* upcoming;
+    int64_t upcomingBytes;
+};
+void multiply(const LeanProduct& product);
 
 /// The part of a tile that lies inside the output, for some of the filters.
 struct OutputTile {

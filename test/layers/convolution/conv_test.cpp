@@ -206,6 +206,20 @@ TEST_CASE("Depthwise convolutions match the reference", "[conv]") {
     CHECK(kernels.contains("depthwise"));
 }
 
+TEST_CASE("Depthwise 3x3 convolutions match the reference at every edge", "[conv]") {
+    checkProblems(40, [] {
+        Problem problem(2);
+        problem.conv.group = randomChoice({7, 16, 24, 70});
+        problem.kernel = {3, 3};
+        for (int64_t& pad : problem.conv.pads) pad = randomInt(0, 1);
+        for (size_t axis = 0; axis < 2; ++axis) {
+            problem.conv.strides[axis] = randomInt(1, 2);
+            problem.sizes[axis] = 3 - problem.conv.pads[axis] + randomChoice({0, 1, 2, 7, 36});
+        }
+        return problem;
+    });
+}
+
 TEST_CASE("Winograd's convolution stays within the tolerance of the direct one", "[conv]") {
     const auto kernels = checkProblems(20, [] {
         Problem problem(2);
@@ -219,7 +233,7 @@ TEST_CASE("Winograd's convolution stays within the tolerance of the direct one",
         return problem;
     });
     CHECK(kernels.contains("Winograd"));
-    CHECK(kernels.contains("Winograd, weights on each run"));
+    CHECK(kernels.contains("lean Winograd"));
 }
 
 TEST_CASE("Few filters are convolved along the last axis", "[conv]") {
