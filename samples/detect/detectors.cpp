@@ -77,6 +77,7 @@ std::vector<Detection> findObjects(gyre::Net& net, const cv::Mat& frame, float t
     cv::resize(frame, input, cv::Size2l(inputShape[3], inputShape[2]), 0, 0, cv::INTER_AREA);
     net.setInput(gyre::blobFromImage(input, 1 / 255.0));
     const cv::Mat output = net.forward();  // [1, 5 + classes, rows, columns]
+    if (output.dims != 4 || output.size[1] <= 5) samples::fail("--model doesn't give the shape that it declares");
     const cv::Size grid(output.size[3], output.size[2]);
     const cv::Mat1f cells = output.reshape(1, output.size[1]).t();  // Objectness, x, y, width, height, classes.
 

@@ -17,6 +17,7 @@ namespace {
 /// Widths are padded to a multiple of this, so that lines share a few plans.
 constexpr int kWidthMultiple = 16;
 constexpr int kDefaultHeight = 32;
+constexpr int kLeastLegibleHeight = 4;
 /// CRNNs are trained on lines of up to this many pixels, and drop letters from much longer ones. So a long line is read
 /// in equal pieces of about this width, each with some context on both sides.
 constexpr double kPieceWidth = 320;
@@ -34,6 +35,7 @@ public:
     }
 
     std::string read(const cv::Mat& line) {
+        if (line.rows < kLeastLegibleHeight) return "";
         const int width = std::max(1, cvRound(1.0 * line.cols * height_ / line.rows));
         cv::Mat input;
         cv::resize(line, input, {width, height_}, 0, 0, line.rows > height_ ? cv::INTER_AREA : cv::INTER_LINEAR);
@@ -90,6 +92,9 @@ struct Line {
     cv::Rect box;
     std::string text;
 };
+
+/// Tall, and not much wider: too square for a line of text.
+bool looksLikePage(const cv::Mat& frame) { return frame.rows > 4 * kDefaultHeight && frame.cols < 3 * frame.rows; }
 
 std::vector<Line> readFrame(const cv::Mat& frame, Reader& reader, std::optional<gyre::Net>& detector) {
     const cv::Rect whole({}, frame.size());
@@ -152,6 +157,10 @@ int main(int argc, char** argv) {
         if (!detectorPath.empty()) detector = commandLine.load(detectorPath);
 
         player.play(source, [&](cv::Mat& frame, int index) {
+            if (index == 0 && !detector && looksLikePage(frame)) {
+                fmt::print(stderr, "warning: {} is read as one line; --detector finds the lines of a page\n",
+                           source.name);
+            }
             const std::vector<Line> lines = readFrame(frame, reader, detector);
             annotate(frame, lines);
             std::string report;
