@@ -27,7 +27,8 @@ Tensor weightsFor(int64_t depth, const Shape& shape) {
 
 /// The options that LSTM and SRU share.
 struct Traversal {
-    explicit Traversal(int64_t largest) : hidden(randomInt(1, largest)), batch(randomInt(1, 2 + largest / 4)) {
+    explicit Traversal(int64_t largest)
+        : hidden(randomInt(1, largest)), batch(randomInt(1, 2 + largest / 4)), steps(randomInt(1, 4 + largest / 3)) {
         const std::string direction = randomChoice({"forward", "reverse", "sum", "concat", "stack"});
         directions = direction == "forward" || direction == "reverse" ? 1 : 2;
         attributes = {
@@ -57,7 +58,7 @@ struct Traversal {
 
     int64_t hidden;
     int64_t batch;
-    int64_t steps = randomInt(1, 5);
+    int64_t steps;
     int64_t directions;
     std::string format = randomChoice({"TNC", "NTC", "NCT"});
     Attributes attributes;
@@ -206,6 +207,25 @@ TEST_CASE("float32 gradients match float64 at sizes that straddle the tiles", "[
             }
         }
     });
+}
+
+TEST_CASE("Recurrent gradients over hundreds of rows match finite differences", "[gradients]") {
+    const Case lstm{"LSTM",
+                    {randomDoubles({90, 5, 2}),
+                     randomDoubles({1, 2, 12}),
+                     randomDoubles({1, 3, 12}),
+                     randomDoubles({1, 12}),
+                     ints({90, 81, 90, 70, 88}),
+                     {},
+                     {},
+                     weightsFor(9, {1, 3, 3, 3})},
+                    {},
+                    3,
+                    {0, 1, 2, 3, 5, 6, 7}};
+    const Tensor dY = randomDoubles({90, 5, 3});
+    for (const auto& gradient : backward(lstm, {dY})) {
+        checkSlope(lstm.inputs[gradient.first], gradient.second, [&] { return dot(forward(lstm)[0], dY); });
+    }
 }
 
 TEST_CASE("Conv2DInputGrad is Conv2DGrad's first output, and checks the shape that it is given", "[gradients]") {

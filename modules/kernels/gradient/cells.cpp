@@ -44,10 +44,10 @@ void Cell<T>::openGate(const engine::Activation& activation, int64_t row, int64_
 }
 
 template <typename T>
-void Cell<T>::show(int64_t row) const {
-    std::copy_n(tape_.newC[row], units_, tape_.shownSlope[row]);
-    activateClipped(activations_.output, recurrent::kNoClip, tape_.newC[row], tape_.shown[row], units_);
-    replaceBySlopes(activations_.output, recurrent::kNoClip, tape_.shownSlope[row], tape_.shown[row], units_);
+void Cell<T>::show(int64_t row, int64_t sample) const {
+    std::copy_n(tape_.newC[row], units_, tape_.shownSlope[sample]);
+    activateClipped(activations_.output, recurrent::kNoClip, tape_.newC[row], tape_.shown[sample], units_);
+    replaceBySlopes(activations_.output, recurrent::kNoClip, tape_.shownSlope[sample], tape_.shown[sample], units_);
 }
 
 template <typename T>
@@ -121,8 +121,8 @@ void Cell<T>::advanceLstm(StepRows step, bool hasGates) const {
     if (multipliesC) tape_.byLatePeephole.accumulate(cells, gateColumns(step, 3, 1), pool_);
     forEachRow(step, [&](int64_t row, int64_t sample) {
         openGate(activations_.gate, row, 3, hasGates);
-        show(row);
-        for (int64_t u = 0; u < units_; ++u) tape_.stateH[sample][u] = gate(row, 3)[u] * tape_.shown[row][u];
+        activateClipped(activations_.output, recurrent::kNoClip, tape_.newC[row], tape_.shown[sample], units_);
+        for (int64_t u = 0; u < units_; ++u) tape_.stateH[sample][u] = gate(row, 3)[u] * tape_.shown[sample][u];
     });
 }
 
@@ -130,13 +130,14 @@ template <typename T>
 void Cell<T>::retreatLstm(StepRows step) const {
     const Block<T> dCells = tape_.stateC.rowsFrom(0, step.count);
     forEachRow(step, [&](int64_t row, int64_t sample) {
+        show(row, sample);
         const T* dh = tape_.stateH[sample];
         T* dc = dCells[sample];
         T* dOutput = slopes(row, 3);
         GYRE_INDEPENDENT
         for (int64_t u = 0; u < units_; ++u) {
-            dOutput[u] *= dh[u] * tape_.shown[row][u];
-            dc[u] += dh[u] * gate(row, 3)[u] * tape_.shownSlope[row][u];
+            dOutput[u] *= dh[u] * tape_.shown[sample][u];
+            dc[u] += dh[u] * gate(row, 3)[u] * tape_.shownSlope[sample][u];
         }
         addPeephole(dc, dOutput, 2);
     });
@@ -213,7 +214,6 @@ void Cell<T>::advanceSru(StepRows step, bool hasNewC) const {
         T* newC = tape_.newC[row];
         for (int64_t u = 0; !hasNewC && u < units_; ++u) newC[u] = forget[u] * c[u] + (1 - forget[u]) * tape_.z[row][u];
         std::copy_n(newC, units_, c);
-        show(row);
     });
 }
 
@@ -222,6 +222,7 @@ void Cell<T>::retreatSru(StepRows step) const {
     const bool projects = problem_.gates == 4;
     const T scale = projects ? 1 : options_.highwayScale;
     forEachRow(step, [&](int64_t row, int64_t sample) {
+        show(row, sample);
         T* dh = tape_.stateH[sample];
         T* dc = tape_.stateC[sample];
         const T* mask = tape_.cellMask[sample];
@@ -229,11 +230,11 @@ void Cell<T>::retreatSru(StepRows step) const {
         T* candidate = tape_.z[row];
         const T* highway = projects ? slopes(row, 3) : scale != 0 ? tape_.x[row] + highwayOffset_ : nullptr;
         for (int64_t u = 0; u < units_; ++u) {
-            slopes(row, 2)[u] *= dh[u] * (tape_.shown[row][u] * mask[u] - (highway ? scale * highway[u] : 0));
+            slopes(row, 2)[u] *= dh[u] * (tape_.shown[sample][u] * mask[u] - (highway ? scale * highway[u] : 0));
         }
         GYRE_INDEPENDENT
         for (int64_t u = 0; u < units_; ++u) {
-            const T dNewC = dc[u] + dh[u] * reset[u] * mask[u] * tape_.shownSlope[row][u];
+            const T dNewC = dc[u] + dh[u] * reset[u] * mask[u] * tape_.shownSlope[sample][u];
             slopes(row, 1)[u] *= dNewC * (tape_.c[row][u] - candidate[u]);
             candidate[u] = dNewC * (1 - gate(row, 1)[u]);
             dc[u] = dNewC * gate(row, 1)[u];
@@ -250,31 +251,31 @@ void Cell<T>::retreatSru(StepRows step) const {
 }
 
 template <typename T>
-void Cell<T>::sumPeephole(int64_t peephole, int64_t gate, const Block<T>& cells, int64_t rows) const {
+void Cell<T>::sumPeephole(int64_t peephole, int64_t gate, const Block<T>& cells, StepRows run) const {
     const Block<T> target = tape_.peepholes.gradient.columnsFrom(peephole * units_, units_);
     if (problem_.hasPeepholeMatrices) {
-        tape_.large.set(gateColumns({0, rows}, gate, 1).matrix(), pool_);
-        return tape_.large.multiply(cells.rowsFrom(0, rows).matrix().transposed(), target, pool_);
+        tape_.byGradients.set(gateColumns(run, gate, 1).matrix(), pool_);
+        return tape_.addOuterProducts(cells.rowsFrom(run.firstRow, run.count), target, pool_);
     }
-    for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t row = run.firstRow; row < run.firstRow + run.count; ++row) {
         for (int64_t u = 0; u < units_; ++u) target[0][u] += slopes(row, gate)[u] * cells[row][u];
     }
 }
 
 template <typename T>
-void Cell<T>::finish(int64_t rows) const {
+void Cell<T>::sumUp(StepRows run) const {
     if (problem_.hasRecurrentProduct()) {
-        const Block<T> dProducts = (options_.kind == CellKind::Gru ? tape_.fromH : tape_.z).rowsFrom(0, rows);
-        // Where that is z, the loop has just set it.
-        if (options_.kind == CellKind::Gru) tape_.large.set(dProducts.matrix(), pool_);
-        tape_.large.multiply(tape_.h.rowsFrom(0, rows).matrix().transposed(), tape_.hidden.gradient, pool_);
+        const bool isGru = options_.kind == CellKind::Gru;
+        const Block<T> dProducts = (isGru ? tape_.fromH : tape_.z).rowsFrom(run.firstRow, run.count);
+        if (isGru) tape_.byGradients.set(dProducts.matrix(), pool_);
+        tape_.addOuterProducts(tape_.h.rowsFrom(run.firstRow, run.count), tape_.hidden.gradient, pool_);
         if (options_.kind != CellKind::Lstm) addRows(dProducts, tape_.hiddenBias.gradient[0]);
     }
     if (!tape_.hasPeepholes) return;
     const int64_t firstGate = options_.kind == CellKind::Sru ? 1 : 0;
-    sumPeephole(0, firstGate, tape_.c, rows);
-    sumPeephole(1, firstGate + 1, tape_.c, rows);
-    if (options_.kind == CellKind::Lstm) sumPeephole(2, 3, tape_.newC, rows);
+    sumPeephole(0, firstGate, tape_.c, run);
+    sumPeephole(1, firstGate + 1, tape_.c, run);
+    if (options_.kind == CellKind::Lstm) sumPeephole(2, 3, tape_.newC, run);
 }
 
 template class Cell<float>;

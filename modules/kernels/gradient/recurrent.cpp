@@ -1,5 +1,5 @@
 // The loop that all cells share: for each direction it records a tape, walks it backwards, and then takes the
-// gradients of the weights and of x in a few large products.
+// gradients of the weights and of x in large products.
 
 #include "kernels/gradient/recurrent.hpp"
 
@@ -29,11 +29,12 @@ Tape<T>::Tape(const Problem& problem, Scratch& scratch)
     for (Block<T>* block : {&x, &dx}) *block = scratch.block<T>(rows, problem.inputSize);
     for (Block<T>* block : {&z, &gates}) *block = scratch.block<T>(rows, sums);
     h = scratch.block<T>(rows, problem.hasRecurrentProduct() ? units : 0);
-    for (Block<T>* block : {&c, &newC, &shown, &shownSlope}) {
+    for (Block<T>* block : {&c, &newC}) {
         *block = scratch.block<T>(rows, problem.hasCellState() ? units : 0);
     }
     fromH = scratch.block<T>(rows, problem.cell.kind == CellKind::Gru ? sums : 0);
-    for (Block<T>* block : {&stateH, &stateC, &cellMask}) *block = scratch.block<T>(problem.batch, units);
+    for (Block<T>* block : {&stateH, &stateC, &cellMask, &shown, &shownSlope})
+        *block = scratch.block<T>(problem.batch, units);
 
     // Each serves a matrix and its transpose.
     const auto eitherWay = [&](int64_t depth, int64_t columns) {
@@ -42,8 +43,22 @@ Tape<T>::Tape(const Problem& problem, Scratch& scratch)
     byHidden = eitherWay(hidden.values.rows, sums);
     byEarlyPeepholes = eitherWay(peepholes.values.rows, 2 * units);
     byLatePeephole = eitherWay(peepholes.values.rows, units);
-    large = eitherWay(std::max(rows, problem.inputSize), sums);
+    byInput = eitherWay(problem.inputSize, sums);
+    byGradients = Factor<T>(scratch, std::min(rows, kRunRows), sums);
+    transposed = scratch.block<T>(std::max(problem.inputSize, units), std::min(rows, kRunRows));
 }
+
+/// The product reads its left-hand side a third faster along rows than down columns, which repays the copy.
+template <typename T>
+void Tape<T>::addOuterProducts(const Block<T>& rows, const Block<T>& target, engine::ThreadPool& pool) const {
+    const Block<T> columns = transposed.rowsFrom(0, rows.columns).columnsFrom(0, rows.rows);
+    StridedCopy(sizeof(T), {rows.rows, rows.columns}, {rows.stride, 1}, {1, columns.stride})
+        .run(rows.data, columns.data, pool);
+    byGradients.accumulate(columns.matrix(), target, pool);
+}
+
+template struct Tape<float>;
+template struct Tape<double>;
 
 namespace {
 
@@ -72,6 +87,8 @@ public:
     }
 
 private:
+    bool isSru() const { return problem_.cell.kind == CellKind::Sru; }
+
     void sortSamples() {
         const recurrent::Operands& forward = in_->forward;
         std::fill_n(lengths_, problem_.batch, problem_.steps);
@@ -132,7 +149,7 @@ private:
 
     /// Brings this direction's weights onto the tape, or takes their gradients from it.
     void moveWeights(bool outwards) {
-        const int64_t firstBiasedGate = problem_.cell.kind == CellKind::Sru ? 1 : 0;
+        const int64_t firstBiasedGate = isSru() ? 1 : 0;
         tape_.hasPeepholes = in_->peepholes.values != nullptr;
         moveWeight(in_->input, tape_.input, 0, outwards);
         moveWeight(in_->hidden, tape_.hidden, 0, outwards);
@@ -186,8 +203,8 @@ private:
             load(tape_.gates[row], tape_.z.columns, in_->savedGateValues, k, step);
         });
         if (!hasGates) {
-            tape_.large.set(tape_.input.values.matrix(), *pool_);
-            tape_.large.multiply(tape_.x.rowsFrom(0, rows_).matrix(), tape_.z, *pool_, tape_.inputBias.values[0]);
+            tape_.byInput.set(tape_.input.values.matrix(), *pool_);
+            tape_.byInput.multiply(tape_.x.rowsFrom(0, rows_).matrix(), tape_.z, *pool_, tape_.inputBias.values[0]);
             setStepFactors(false);
         }
         for (int64_t k = 0; k < problem_.batch; ++k) {
@@ -213,7 +230,7 @@ private:
             load(tape_.stateC[k], problem_.units, isEmpty ? Array{} : in_->dFinalC, k);
         }
         setStepFactors(true);
-        tape_.dx.rowsFrom(0, rows_).clear();
+        if (isSru()) tape_.dx.rowsFrom(0, rows_).clear();
         for (int64_t step = stepCount_; step-- > 0;) {
             for (int64_t k = 0; k < steps_[step].count; ++k) {
                 add(tape_.stateH[k], in_->dEveryH, k, step);
@@ -228,20 +245,27 @@ private:
     }
 
     void sumUp(const Cell<T>& cell) {
-        const Block<T> dz = tape_.z.rowsFrom(0, rows_);
-        if (in_->dX.data != nullptr) {
-            tape_.large.set(tape_.input.values.matrix().transposed(), *pool_);
-            tape_.large.accumulate(dz.matrix(), tape_.dx, *pool_);
-            forEachRow([&](int64_t row, int64_t k, int64_t step) {
-                applyInputMask(tape_.dx[row], k);
-                T* target = at(in_->dX, k, step);
-                for (int64_t f = 0; f < problem_.inputSize; ++f) target[f * in_->dX.layout.feature] += tape_.dx[row][f];
-            });
+        const bool wantsDx = in_->dX.data != nullptr;
+        if (wantsDx) tape_.byInput.set(tape_.input.values.matrix().transposed(), *pool_);
+        for (int64_t first = 0; first < rows_; first += Tape<T>::kRunRows) {
+            const int64_t count = std::min(Tape<T>::kRunRows, rows_ - first);
+            const Block<T> dz = tape_.z.rowsFrom(first, count);
+            // The SRU's highway has begun dx.
+            if (wantsDx && isSru()) tape_.byInput.accumulate(dz.matrix(), tape_.dx.rowsFrom(first, count), *pool_);
+            if (wantsDx && !isSru()) tape_.byInput.multiply(dz.matrix(), tape_.dx.rowsFrom(first, count), *pool_);
+            addRows(dz, tape_.inputBias.gradient[0]);
+            tape_.byGradients.set(dz.matrix(), *pool_);
+            tape_.addOuterProducts(tape_.x.rowsFrom(first, count), tape_.input.gradient, *pool_);
+            cell.sumUp({first, count});
         }
-        addRows(dz, tape_.inputBias.gradient[0]);
-        tape_.large.set(dz.matrix(), *pool_);
-        tape_.large.multiply(tape_.x.rowsFrom(0, rows_).matrix().transposed(), tape_.input.gradient, *pool_);
-        cell.finish(rows_);
+        if (!wantsDx) return;
+        forEachRow([&](int64_t row, int64_t k, int64_t step) {
+            applyInputMask(tape_.dx[row], k);
+            T* target = at(in_->dX, k, step);
+            const int64_t stride = in_->dX.layout.feature;
+            if (stride == 1) return addRows(tape_.dx.rowsFrom(row, 1), target);
+            for (int64_t f = 0; f < problem_.inputSize; ++f) target[f * stride] += tape_.dx[row][f];
+        });
     }
 
     const Problem& problem_;

@@ -20,7 +20,13 @@ struct Learned {
 /// sample that is still running, step after step: so padding costs nothing, and needs no mask.
 template <typename T>
 struct Tape {
+    /// The gradients of the weights are summed over runs of this many rows, whose z stays in the second cache.
+    static constexpr int64_t kRunRows = 192;
+
     Tape(const recurrent::Problem& problem, Scratch& scratch);
+
+    /// target += rows' @ byGradients
+    void addOuterProducts(const Block<T>& rows, const Block<T>& target, engine::ThreadPool& pool) const;
 
     Learned<T> input;
     Learned<T> hidden;
@@ -38,9 +44,6 @@ struct Tape {
     Block<T> h;
     Block<T> c;
     Block<T> newC;
-    /// The activated newC, and its slope.
-    Block<T> shown;
-    Block<T> shownSlope;
     /// The GRU's product of h with its bias, and then the gradient of that.
     Block<T> fromH;
 
@@ -48,13 +51,18 @@ struct Tape {
     Block<T> stateH;
     Block<T> stateC;
     Block<T> cellMask;
+    /// The activated newC of the current step, and its slope: cheaper to compute again than to record.
+    Block<T> shown;
+    Block<T> shownSlope;
 
     /// `hidden`, and of a matrix of peepholes the first two gates and the last; transposed while retreating.
     Factor<T> byHidden;
     Factor<T> byEarlyPeepholes;
     Factor<T> byLatePeephole;
-    /// For the products over the whole tape.
-    Factor<T> large;
+    Factor<T> byInput;
+    /// The gradients of a run of rows, and room to transpose what multiplies them.
+    Factor<T> byGradients;
+    Block<T> transposed;
 };
 
 /// One step's rows of the tape. Row firstRow + k belongs to the sample whose state is in row k.
@@ -74,19 +82,20 @@ public:
     void advance(StepRows step, bool hasNewC, bool hasGates) const;
     /// From the gradients of the new states: those of z and of the old states.
     void retreat(StepRows step) const;
-    /// Once every step has retreated: the gradients of `hidden`, its bias and the peepholes.
-    void finish(int64_t rows) const;
+    /// Adds a run of retreated rows, whose z is in byGradients, to the gradients of `hidden`, its bias and the
+    /// peepholes.
+    void sumUp(StepRows run) const;
 
 private:
     template <typename Visit>
     void forEachRow(StepRows step, const Visit& visit) const;
     void openGate(const engine::Activation& activation, int64_t row, int64_t gate, bool hasValue = false) const;
-    void show(int64_t row) const;
+    void show(int64_t row, int64_t sample) const;
     T* slopes(int64_t row, int64_t gate) const { return tape_.z[row] + gate * units_; }
     const T* gate(int64_t row, int64_t index) const { return tape_.gates[row] + index * units_; }
     Block<T> gateColumns(StepRows step, int64_t firstGate, int64_t count) const;
     void addPeephole(T* target, const T* source, int64_t peephole) const;
-    void sumPeephole(int64_t peephole, int64_t gate, const Block<T>& cells, int64_t rows) const;
+    void sumPeephole(int64_t peephole, int64_t gate, const Block<T>& cells, StepRows run) const;
 
     void advanceLstm(StepRows step, bool hasGates) const;
     void advanceGru(StepRows step) const;
