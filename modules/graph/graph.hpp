@@ -34,7 +34,16 @@ struct Port {
     std::vector<std::string> axisNames{};
 };
 
-struct Graph;
+struct Node;
+
+struct Graph {
+    /// Without those that are constants.
+    std::vector<Port> inputs;
+    /// An output may be any value in scope, and may be listed twice.
+    std::vector<Port> outputs;
+    /// Each comes after the sources of its inputs and captures.
+    std::vector<Node> nodes;
+};
 
 struct Node {
     /// Never empty: a node without a name takes that of its first output.
@@ -56,15 +65,6 @@ struct Node {
         return op->info.name == type && op->info.domain == domain;
     }
     ValueId input(size_t index) const { return index < inputs.size() ? inputs[index] : kNoValue; }
-};
-
-struct Graph {
-    /// Without those that are constants.
-    std::vector<Port> inputs;
-    /// An output may be any value in scope, and may be listed twice.
-    std::vector<Port> outputs;
-    /// Each comes after the sources of its inputs and captures.
-    std::vector<Node> nodes;
 };
 
 struct Model {
