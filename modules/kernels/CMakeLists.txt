@@ -1,2 +1,10 @@
 gyre_add_module(kernels PUBLIC gyre_core PRIVATE hwy::hwy PkgConfig::GYRE_OPENBLAS)
 target_compile_options(gyre_kernels PRIVATE -ffp-contract=fast)
+
+# Instrumented, an unrolled register tile takes minutes to compile. So nothing is unrolled or (as Highway has it where
+# __OPTIMIZE__ is undefined) forced inline, and the checks that would mostly guard references to vectors are left out.
+if(GYRE_SANITIZE)
+  target_compile_definitions(gyre_kernels PRIVATE GYRE_UNROLLED=)
+  target_compile_options(gyre_kernels PRIVATE -U__OPTIMIZE__ -fno-sanitize=null,alignment,object-size,vptr,pointer-overflow
+    -fno-sanitize-address-use-after-scope $<$<CXX_COMPILER_ID:Clang>:-fsanitize-address-outline-instrumentation>)
+endif()
