@@ -8,9 +8,21 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <cstring>
 #include <fstream>
 #include <limits>
 #include <optional>
+
+#if defined(__SANITIZE_ADDRESS__)
+#define GYRE_GUARDS_SLACK
+#elif defined(__has_feature)
+#if __has_feature(address_sanitizer)
+#define GYRE_GUARDS_SLACK
+#endif
+#endif
+#ifdef GYRE_GUARDS_SLACK
+#include <sanitizer/asan_interface.h>
+#endif
 
 namespace gyre::engine {
 namespace {
@@ -64,6 +76,25 @@ std::shared_ptr<void> mapBytes(size_t bytes) {
     return {start, [mapping, mapped](void*) { munmap(mapping, mapped); }};
 }
 
+#ifdef GYRE_GUARDS_SLACK
+/// AddressSanitizer can't allow reads of the slack and yet forbid writes. So the block is filled with NaNs, and a write
+/// is reported when it is freed.
+std::shared_ptr<void> guardSlack(void* block, size_t bytes, size_t padded) {
+    constexpr uint8_t kFill = 0xff;
+    uint8_t* const slack = static_cast<uint8_t*>(std::memset(block, kFill, padded)) + bytes;
+    __asan_poison_memory_region(slack + kReadableSlack, padded - bytes - kReadableSlack);
+    return {block, [slack](void* start) {
+                for (uint8_t* byte = slack; byte != slack + kReadableSlack; ++byte) {
+                    if (*byte == kFill) continue;
+                    __asan_report_error(__builtin_return_address(0), __builtin_frame_address(0), &start, byte, 1, 1);
+                }
+                std::free(start);
+            }};
+}
+#else
+std::shared_ptr<void> guardSlack(void* block, size_t /*bytes*/, size_t /*padded*/) { return {block, std::free}; }
+#endif
+
 }  // namespace
 
 std::shared_ptr<void> allocateBytes(size_t bytes) {
@@ -72,7 +103,7 @@ std::shared_ptr<void> allocateBytes(size_t bytes) {
     if (padded >= kHugePage) return mapBytes(padded);
     void* block = std::aligned_alloc(kAlignment, padded);
     if (block == nullptr) failToAllocate(bytes);
-    return {block, std::free};
+    return guardSlack(block, bytes, padded);
 }
 
 void checkMemory(size_t bytes, size_t limit) {

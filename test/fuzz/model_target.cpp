@@ -70,6 +70,16 @@ Tensor makeInput(const TensorInfo& input) {
     return test::randomTensor(shape, input.type, -1, 1);
 }
 
+/// The length of the fuzzer's input picks these, so that any finding replays from its file alone.
+struct Choices {
+    explicit Choices(size_t length) : fusion(length % 7 != 0), arena(length % 11 < 2), stream(length % 5 < 2) {}
+
+    bool fusion;
+    /// Without it each buffer is an allocation of its own, whose bounds the sanitizer sees.
+    bool arena;
+    bool stream;
+};
+
 /// Has the first input's axes traced, as time and as a batch.
 void stream(const Net& net, const std::vector<Tensor>& inputs) {
     StreamOptions options;
@@ -81,11 +91,12 @@ void stream(const Net& net, const std::vector<Tensor>& inputs) {
     Stream::stepTogether({&first, &second}, {inputs[0], inputs[0]});
 }
 
-void run(const std::string& bytes, const std::vector<Field*>& givenInputs, bool fusion) {
+void run(const std::string& bytes, const std::vector<Field*>& givenInputs, Choices choices) {
     Net net = readNetFromONNX(bytes.data(), bytes.size());
     net.setNumThreads(1);
     net.setMemoryLimit(kMemoryLimit);
-    net.enableFusion(fusion);
+    net.enableFusion(choices.fusion);
+    net.enablePass("arena", choices.arena);
     test::seedRandom("");
     std::vector<Tensor> inputs;
     for (size_t k = 0; k < net.inputs().size(); ++k) {
@@ -99,24 +110,22 @@ void run(const std::string& bytes, const std::vector<Field*>& givenInputs, bool 
     net.forward(outputs);
     net.forward(outputs);
     net.profile();
-    if (!inputs.empty()) stream(net, inputs);
+    if (choices.stream && !inputs.empty()) stream(net, inputs);
 }
 
 }  // namespace
 
 void model(std::string_view bytes) {
-    // The length picks the settings, so that any finding replays from its file alone.
     hwy::SetSupportedTargetsForTest(0);
     static const std::vector<int64_t> targets = hwy::SupportedAndGeneratedTargets();
     hwy::SetSupportedTargetsForTest(targets[bytes.size() % targets.size()]);
-    const bool fusion = bytes.size() % 7 != 0;
     try {
         if (std::optional<Field> tree = parseModel(bytes); !tree) {
             readNetFromONNX(bytes.data(), bytes.size());
         } else if (!hasLargeSparseTensor(*tree)) {
             int loops = 0;
             boundLoops(*tree, loops);
-            run(tree->encodeChildren(), tree->all(test::kFuzzInputField), fusion);
+            run(tree->encodeChildren(), tree->all(test::kFuzzInputField), Choices(bytes.size()));
         }
     } catch (const Error&) {
         // A refusal is a right answer.
