@@ -3,6 +3,7 @@
 #include "core/registry.hpp"
 #include "kernels/activation.hpp"
 #include "kernels/attention.hpp"
+#include "kernels/copy.hpp"
 #include "layers/attention/heads.hpp"
 #include "layers/attention/operators.hpp"
 
@@ -12,12 +13,15 @@
 namespace gyre::engine {
 namespace {
 
+constexpr TypeSet kTypes = typeSet(DataType::Float16, DataType::Float32);
+
 /// Copies `count` values of an optional state, which is zeros by default.
 void loadState(const TensorView& past, int64_t first, int64_t count, float* state) {
     past.present() ? std::copy_n(past.as<float>() + first, count, state) : std::fill_n(state, count, 0.0F);
 }
 
-/// Runs kernels::LinearAttentionStep over the tokens, for each sample and key head.
+/// Runs kernels::LinearAttentionStep over the tokens, for each sample and key head. The state may be float32 beside
+/// float16 tokens, so the layer widens and narrows for itself.
 class LinearAttentionLayer final : public Layer {
 public:
     explicit LinearAttentionLayer(NodeReader& node)
@@ -40,7 +44,8 @@ public:
     }
 
     MemoryShapes getMemoryShapes(const Inputs& in) const override {
-        for (const size_t input : {Key, Value, PastState, Decay, Beta}) in.expectSameType(input, Query);
+        for (const size_t input : {Key, Value, Decay, Beta}) in.expectSameType(input, Query);
+        in.expectType(PastState, kTypes);
         const auto [batch, steps, width] = in.dims<3>(Query, "[batch, steps, heads * size]");
         const int64_t valueWidth = in.dims<3>(Value, "[batch, steps, heads * size]")[2];
         const int64_t keySize = splitHeads(in[Query], "query", queryHeads_, "q_num_heads").shape[3];
@@ -55,26 +60,49 @@ public:
         if (in.has(Beta) && in[Beta].shape != Shape{batch, steps, 1}) {
             in.expect(Beta, {batch, steps, keyHeads_}, "[batch, steps, 1] or [batch, steps, heads]");
         }
-        return {.outputs = {{DataType::Float32, {batch, steps, checkedMultiply(queryHeads_, valueSize)}},
-                            {DataType::Float32, state}},
-                .internals = {keySize * in.settings().threads * sizeof(float)}};
+        MemoryShapes shapes{.outputs = {{in[Query].type, {batch, steps, checkedMultiply(queryHeads_, valueSize)}},
+                                        {in[in.has(PastState) ? PastState : Query].type, state}}};
+        for (size_t k = 0; k < kTensors; ++k) {
+            const TensorSpec tensor = k < kInputs ? TensorSpec(in[k]) : shapes.outputs[k - kInputs];
+            shapes.internals.push_back(tensor.type == DataType::Float16 ? tensor.total() * sizeof(float) : 0);
+        }
+        shapes.internals.push_back(keySize * in.settings().threads * sizeof(float));
+        return shapes;
     }
 
     void forward(const ForwardArgs& args) override {
-        const Shape& state = args.out[PresentState].shape;
+        std::array<TensorView, kTensors> wide;
+        for (size_t k = 0; k < kTensors; ++k) {
+            const TensorView& tensor = wide[k] = k < kInputs ? args.in[k] : args.out[k - kInputs];
+            if (tensor.type != DataType::Float16) continue;
+            if (k < kInputs)
+                kernels::convert(tensor.data, tensor.type, args.internals[k], DataType::Float32, tensor.total(),
+                                 args.pool);
+            wide[k].data = args.internals[k];
+        }
+        const TensorList in({wide.data(), kInputs});
+        const Outputs out({wide.data() + kInputs, kTensors - kInputs});
+        const Shape& state = out[PresentState].shape;
         const double cost = static_cast<double>(args.in[Query].shape[1]) * static_cast<double>(state[2] * state[3]) / 2;
         args.pool.parallelFor(state[0] * keyHeads_, cost, [&](int64_t first, int64_t last, int worker) {
-            float* decay = static_cast<float*>(args.internals[0]) + worker * state[2];
-            for (int64_t task = first; task < last; ++task)
-                runHead(args.in, args.out, task / keyHeads_, task % keyHeads_, decay);
+            float* decay = static_cast<float*>(args.internals[kTensors]) + worker * state[2];
+            for (int64_t task = first; task < last; ++task) runHead(in, out, task / keyHeads_, task % keyHeads_, decay);
         });
+        for (const size_t k : {Result, PresentState}) {
+            if (out[k].type != DataType::Float16) continue;
+            kernels::convert(out[k].data, DataType::Float32, args.out[k].data, out[k].type, out[k].total(), args.pool);
+        }
     }
 
 private:
     enum Input { Query, Key, Value, PastState, Decay, Beta };
     enum Output { Result, PresentState };
 
-    void runHead(const Inputs& in, const Outputs& out, int64_t sample, int64_t head, float* decay) const {
+    /// Each input and output has an internal buffer for its float32 form.
+    static constexpr size_t kInputs = 6;
+    static constexpr size_t kTensors = kInputs + 2;
+
+    void runHead(const TensorList& in, const Outputs& out, int64_t sample, int64_t head, float* decay) const {
         const int64_t steps = in[Query].shape[1];
         const int64_t keySize = out[PresentState].shape[2];
         const int64_t valueSize = out[PresentState].shape[3];
@@ -164,11 +192,18 @@ private:
 }  // namespace
 
 void registerStatefulMixers(Registry& registry) {
-    const auto info = [](std::string_view name, std::string_view inputs) {
-        return OperatorInfo{name, inputs, "output present_state", typeSet(DataType::Float16, DataType::Float32), 27};
-    };
-    registry.add<LinearAttentionLayer>(info("LinearAttention", "query key value past_state? decay? beta?"));
-    registry.add<CausalConvLayer>(info("CausalConvWithState", "input weight bias? past_state?"));
+    constexpr std::string_view kOutputs = "output present_state";
+    registry.add<LinearAttentionLayer>({.name = "LinearAttention",
+                                        .inputs = "query key value past_state? decay? beta?",
+                                        .outputs = kOutputs,
+                                        .types = kTypes,
+                                        .since = 27,
+                                        .takesFloat16 = true});
+    registry.add<CausalConvLayer>({.name = "CausalConvWithState",
+                                   .inputs = "input weight bias? past_state?",
+                                   .outputs = kOutputs,
+                                   .types = kTypes,
+                                   .since = 27});
 }
 
 }  // namespace gyre::engine

@@ -8,9 +8,11 @@ foreach(source IN LISTS sources)
 endforeach()
 
 # The tests' model builder, without their main function and their counting allocator.
-target_link_libraries(perf_streams PRIVATE
-  "$<FILTER:$<TARGET_OBJECTS:gyre_test_support>,INCLUDE,/(model_builder|wire|tensors|files)[.]cpp>")
-add_dependencies(perf_streams gyre_test_support)
+foreach(program perf_arithmetic perf_streams)
+  target_link_libraries(${program} PRIVATE
+    "$<FILTER:$<TARGET_OBJECTS:gyre_test_support>,INCLUDE,/(model_builder|wire|tensors|files)[.]cpp>")
+  add_dependencies(${program} gyre_test_support)
+endforeach()
 
 # It writes its own models. The rest of the support for tests would bring in Catch2.
 target_sources(perf_recurrent_scaling PRIVATE ../support/tensors.cpp ../support/wire.cpp)

@@ -196,6 +196,15 @@ TEST_CASE("LinearAttention follows each update rule", "[attention]") {
     });
 }
 
+TEST_CASE("LinearAttention keeps a float32 state beside float16 tokens", "[attention]") {
+    const Tensor tokens = floats({1, 1, 1}, {2}).convertedTo(DataType::Float16);
+    const Attributes attributes{{"q_num_heads", 1}, {"kv_num_heads", 1}, {"update_rule", "linear"}};
+    const auto results =
+        runNode({"LinearAttention", {tokens, tokens, tokens, floats({1, 1, 1, 1}, {0x1p-15F})}, attributes, 27, 2});
+    CHECK_THAT(results[0], IsEqualTo(floats({1, 1, 1}, {8}).convertedTo(DataType::Float16)));
+    CHECK_THAT(results[1], IsEqualTo(floats({1, 1, 1, 1}, {4 + 0x1p-15F})));
+}
+
 TEST_CASE("CausalConvWithState continues from its state", "[attention]") {
     forEachSimdTarget([] {
         for (const int64_t length : {1, 2, 37}) {
