@@ -8,7 +8,7 @@
 namespace gyre {
 
 Error::Error(int cvCode, const std::string& message) {
-    code = cvCode;
+    code = static_cast<cv::Error::Code>(cvCode);
     err = message;
     msg = message;
 }
