@@ -47,6 +47,12 @@ constexpr int stripsBeside(int rows) {
 template <typename T>
 constexpr int kBestRows = std::min(6, kMaxRows<T>);
 
+/// Weights that a later tile will need: one line is fetched at each k, `step` bytes after the last.
+struct Upcoming {
+    const void* first = nullptr;
+    int64_t step = 0;
+};
+
 template <typename Stored>
 struct Tile {
     /// The first strip, at depth.first.
@@ -56,8 +62,7 @@ struct Tile {
     Range depth;
     /// The sums already hold the earlier part of the depth.
     bool resumes;
-    /// A strip that a later tile will need, or null.
-    const Stored* upcoming;
+    Upcoming upcoming;
 };
 
 template <class D, typename Stored>
@@ -90,9 +95,8 @@ void multiplyTile(const ProductRow<T>* rows, const Tile<Stored>& tile) {
 
     // With nothing to fetch it asks again and again for a line that it has, which unlike a branch costs next to
     // nothing.
-    const auto* upcoming =
-        static_cast<const char*>(tile.upcoming != nullptr ? tile.upcoming : static_cast<const void*>(rows));
-    const size_t upcomingStep = tile.upcoming != nullptr ? kBlockUnits * sizeof(Stored) : 0;
+    const auto* upcoming = static_cast<const char*>(tile.upcoming.first != nullptr ? tile.upcoming.first : rows);
+    const int64_t upcomingStep = tile.upcoming.step;
     const Stored* weights = tile.weights;
     const int64_t last = tile.depth.last;
 #pragma GCC unroll 2
@@ -165,10 +169,12 @@ private:
         listTiles<T, Stored>(std::make_integer_sequence<int, kMaxRows<T> * kMaxStrips<T>>());
     static constexpr auto kWidths = listWidths<T>(std::make_integer_sequence<int, kMaxRows<T>>());
 
+    static constexpr int64_t kRowBytes = kBlockUnits * sizeof(Stored);
+
     static auto kernelFor(int rows, Range strips) { return kKernels[(rows - 1) * kMaxStrips<T> + strips.size() - 1]; }
 
-    /// The weights of a tile stay in the cache while all the rows pass. Each tile of rows also fetches one of the
-    /// strips that come next, so that memory works while they multiply.
+    /// The weights of a tile stay in the cache while all the rows pass. Each tile of rows also fetches a share of the
+    /// weights that come next, so that memory works while they multiply.
     HWY_NOINLINE void runManyRows(int rows) const {
         // The rows are shared evenly: the first `tallTiles` tiles have one more than the others.
         const int rowTiles = (rows + kBestRows<T> - 1) / kBestRows<T>;
@@ -176,6 +182,8 @@ private:
         const int tallTiles = rows - (height - 1) * rowTiles;
         const int64_t width = kWidths[height - 1];
         const Range depth = product_.depth;
+        const int64_t spreadShare = width * product_.weights.stride / rowTiles;
+        const int64_t spreadStep = engine::ceilDiv(width * kRowBytes, rowTiles);
 
         for (int64_t done = 0; done < strips_.size(); done += width) {
             const Range own = stripsAfter(done, width);
@@ -184,13 +192,21 @@ private:
                 part = {part.last, std::min(part.last + kDepthAtOnce, depth.last)};
                 const bool isLastPart = part.last == depth.last;
                 const Range next = isLastPart ? stripsAfter(done + width, width) : own;
+                const Stored* nextWeights =
+                    next.size() > 0 ? weightsAt(next.first, isLastPart ? depth.first : part.last) : nullptr;
+                // Whole strips are contiguous, so the fetching can be spread over every tile, which hides it best.
+                const int64_t stride = product_.weights.stride;
+                const bool spreads =
+                    rowTiles > width && next.size() == width && (part.size() | 1) * kBlockUnits == stride;
+                const int64_t fetchers = spreads ? rowTiles : next.size();
+                const int64_t share = spreads ? spreadShare : stride;
+                const int64_t step = spreads ? spreadStep : kRowBytes;
+
                 Tile<Stored> tile = tileOf(own, part);
                 const ProductRow<T>* tileRows = product_.rows.data();
                 for (int index = 0; index < rowTiles; ++index) {
                     const int count = index < tallTiles ? height : height - 1;
-                    tile.upcoming = index < next.size()
-                                        ? weightsAt(next.first + index, isLastPart ? depth.first : part.last)
-                                        : nullptr;
+                    tile.upcoming = index < fetchers ? Upcoming{nextWeights + index * share, step} : Upcoming{};
                     kernelFor(count, own)(tileRows, tile);
                     tileRows += count;
                 }
@@ -211,7 +227,7 @@ private:
     Tile<Stored> tileOf(Range strips, Range depth) const {
         return {weightsAt(strips.first, depth.first), product_.weights.stride,
                 strips.first * kBlockUnits,           depth,
-                depth.first != product_.depth.first,  nullptr};
+                depth.first != product_.depth.first,  {}};
     }
 
     const Product<T>& product_;
