@@ -49,6 +49,7 @@ Tensor runScheduled(RecurrentNode node, const Problem& problem, const Schedule& 
     operands.initialH = {node.initialH.data(), state};
     operands.initialC = {node.initialC.data(), state};
     operands.everyH = {y.data(), {problem.directions * state.direction, state.sample, state.direction}};
+    operands.startsBackwards = randomFlag();
     engine::ThreadPool pool(threads);
     run(problem, schedule, weights, operands, poisonedBytes(scratchBytes(problem, schedule, threads)).get(), pool);
     return y;
