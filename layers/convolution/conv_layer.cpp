@@ -2,7 +2,9 @@
 
 #include "core/memory.hpp"
 #include "core/subnormals.hpp"
+#include "kernels/convolution/pooled.hpp"
 #include "kernels/simd.hpp"
+#include "layers/common/pooling_follower.hpp"
 
 namespace gyre::engine {
 namespace {
@@ -131,7 +133,10 @@ void ConvLayer::planFloat32(const Inputs& in, MemoryShapes& shapes) const {
 
 bool ConvLayer::absorb(const Inputs& in, const TensorSpec& out, const Follower& follower,
                        std::vector<size_t>& internals) {
-    if (stages_.empty() || out.type != DataType::Float32) return false;
+    if (stages_.empty() || isPooled_ || out.type != DataType::Float32) return false;
+    if (const auto* pooling = dynamic_cast<const PoolingFollower*>(&follower.layer)) {
+        return !follower.in.wantsOutput(1) && joinPooling(in, pooling->poolingOf(follower.in), internals);
+    }
     if (const auto* next = dynamic_cast<const ConvLayer*>(&follower.layer)) {
         return follower.link == X && follower.output.type == out.type && join(in, *next, internals);
     }
@@ -162,6 +167,18 @@ bool ConvLayer::join(const Inputs& in, const ConvLayer& next, std::vector<size_t
     joined_.emplace(middle > 0 ? &stages_[0].shape : nullptr, stages_[middle].shape,
                     comesAfter ? &stages_.back().shape : nullptr, threads);
     internals[Scratch] = scratchBytes(joined_->scratchFloats(), in);
+    return true;
+}
+
+bool ConvLayer::joinPooling(const Inputs& in, const kernels::Pooling& pooling, std::vector<size_t>& internals) {
+    const Stage& stage = stages_[0];
+    if (joined_ || stage.method != ConvolutionMethod::Direct || stage.epilogue.hasResidual() ||
+        attributes_.dataFormat != DataFormat::NCHW || !kernels::PooledConvolution::pays(stage.shape, pooling)) {
+        return false;
+    }
+    kernel_ = std::make_shared<kernels::PooledConvolution>(stage.shape, pooling, in.settings().threads);
+    internals[Scratch] = scratchBytes(kernel_->scratchFloats(), in);
+    isPooled_ = true;
     return true;
 }
 

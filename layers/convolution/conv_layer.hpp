@@ -1,14 +1,15 @@
 #pragma once
 
 #include "kernels/convolution/separable.hpp"
+#include "kernels/pooling.hpp"
 #include "layers/common/absorbed_epilogue.hpp"
 #include "layers/convolution/conv_attributes.hpp"
 
 namespace gyre::engine {
 
 /// Y = conv(X, W) * S + B, where only the operators that passes create have an S. Y is channels-last, unless a few
-/// filters are quicker dense. In float32 it absorbs what its epilogue can do, and a depthwise convolution is joined
-/// with its neighbours.
+/// filters are quicker dense. In float32 it absorbs what its epilogue can do; a depthwise convolution is joined with
+/// its neighbours, and a direct one with a max pooling.
 class ConvLayer final : public Layer {
 public:
     ConvLayer(NodeReader& node, ConvOperator which) : attributes_(node, which) {}
@@ -43,6 +44,7 @@ private:
     /// Completes the first stage, and the answer's access and internals.
     void planFloat32(const Inputs& in, MemoryShapes& shapes) const;
     bool join(const Inputs& in, const ConvLayer& next, std::vector<size_t>& internals);
+    bool joinPooling(const Inputs& in, const kernels::Pooling& pooling, std::vector<size_t>& internals);
     void packWeights(Stage& stage, const Weight& weight) const;
     void forwardFloat64(const ForwardArgs& args, const void* input) const;
 
@@ -54,6 +56,7 @@ private:
     mutable std::shared_ptr<const kernels::ConvolutionKernel> kernel_;
     /// Takes the kernel's place where there are several stages.
     std::optional<kernels::SeparableConvolution> joined_;
+    bool isPooled_ = false;
 };
 
 }  // namespace gyre::engine

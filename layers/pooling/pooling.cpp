@@ -2,6 +2,7 @@
 
 #include "kernels/pooling.hpp"
 
+#include "layers/common/pooling_follower.hpp"
 #include "layers/common/window.hpp"
 #include "layers/families.hpp"
 #include "layers/indexing/slices.hpp"
@@ -19,7 +20,7 @@ void refuseAttribute(bool present, std::string_view name) {
     if (present) failUnsupported("unknown attribute '{}'", name);
 }
 
-class PoolLayer final : public Layer {
+class PoolLayer final : public PoolingFollower {
 public:
     PoolLayer(NodeReader& node, Kind kind) : attributes_(node, attributesAt(node.opset(), kind)), pooling_{kind} {
         if (attributes_.kernelShape.empty()) failModel("the attribute kernel_shape is missing");
@@ -55,7 +56,7 @@ private:
         return {.dilations = opset >= (kind == Kind::Max ? 10 : 19), .ceilMode = opset >= 10};
     }
 
-    kernels::Pooling poolingOf(const Inputs& in) const {
+    kernels::Pooling poolingOf(const Inputs& in) const override {
         in.expectRankAtLeast(0, 3, "[batch, channels, spatial...]");
         const Shape& shape = in[0].shape;
         return {pooling_.kind, pooling_.power, in[0].type, shape[0], shape[1], attributes_.over(spatialSizes(shape))};

@@ -1,47 +1,34 @@
+#include "kernels/copy.hpp"
 #include "kernels/gemm.hpp"
 #include "kernels/gemm_tiles.hpp"
 #include "kernels/simd.hpp"
 
-#include <cstring>
-
 namespace gyre::kernels {
 namespace {
 
-/// So many rows of a panel stay in the first cache while its columns are filled one after another.
-constexpr int64_t kTransposedRows = 64;
 constexpr double kNanosecondsPerPackedFloat = 0.5;
 
-/// Calls move(offset in the panels, their stride, offset in b, its stride, count) for runs that cover b.
-template <typename Move>
-void forEachRun(const Matrix<float>& b, const Panels& layout, int64_t firstColumn, const Move& move) {
-    for (int64_t column = 0; column < b.columns;) {
+/// The columns of a matrix that lie in one panel.
+struct Piece {
+    Shape shape;
+    int64_t packedOffset;
+    engine::Strides packedStrides;
+    int64_t plainOffset;
+    engine::Strides plainStrides;
+};
+
+void forEachPiece(const Matrix<float>& b, const Panels& layout, int64_t firstColumn,
+                  engine::FunctionRef<void(const Piece&)> visit) {
+    for (int64_t column = 0, count = 0; column < b.columns && b.rows > 0; column += count) {
         const int64_t panel = (firstColumn + column) / layout.width;
         const int64_t within = firstColumn + column - panel * layout.width;
-        const int64_t count = std::min(layout.width - within, b.columns - column);
-        const int64_t stride = layout.rowStrideOf(panel);
-        const int64_t packed = panel * layout.panelStride + within;
-        const int64_t plain = column * b.columnStride;
-        if (b.columnStride == 1 && count > 1) {
-            for (int64_t k = 0; k < b.rows; ++k) move(packed + k * stride, 1, plain + k * b.rowStride, 1, count);
-        } else {
-            for (int64_t k = 0; k < b.rows; k += kTransposedRows) {
-                for (int64_t j = 0; j < count; ++j) {
-                    move(packed + k * stride + j, stride, plain + k * b.rowStride + j * b.columnStride, b.rowStride,
-                         std::min(kTransposedRows, b.rows - k));
-                }
-            }
-        }
-        column += count;
+        count = std::min(layout.width - within, b.columns - column);
+        visit({{b.rows, count},
+               panel * layout.panelStride + within,
+               {layout.rowStrideOf(panel), 1},
+               column * b.columnStride,
+               {b.rowStride, b.columnStride}});
     }
-}
-
-void copyRun(const float* source, int64_t sourceStride, float* target, int64_t targetStride, int64_t count) {
-    if (sourceStride == 1 && targetStride == 1) {
-        std::memcpy(target, source, static_cast<size_t>(count) * sizeof(float));
-        return;
-    }
-#pragma GCC unroll 4
-    for (int64_t k = 0; k < count; ++k) target[k * targetStride] = source[k * sourceStride];
 }
 
 Panels layoutOf(int64_t depth, int64_t columns, int64_t lanes, int64_t vectors) {
@@ -73,17 +60,17 @@ void packColumns(const Matrix<float>& b, const Panels& layout, int64_t firstColu
             std::fill(row + layout.columnsOf(last), row + stride, 0.0f);
         }
     }
-    forEachRun(b, layout, firstColumn,
-               [&](int64_t packed, int64_t packedStride, int64_t plain, int64_t stride, int64_t count) {
-                   copyRun(b.data + plain, stride, target + packed, packedStride, count);
-               });
+    forEachPiece(b, layout, firstColumn, [&](const Piece& piece) {
+        const StridedCopy copy(sizeof(float), piece.shape, piece.plainStrides, piece.packedStrides);
+        copy.run(b.data + piece.plainOffset, target + piece.packedOffset);
+    });
 }
 
 void unpackColumns(const Panels& panels, int64_t firstColumn, const Matrix<float>& b, float* target) {
-    forEachRun(b, panels, firstColumn,
-               [&](int64_t packed, int64_t packedStride, int64_t plain, int64_t stride, int64_t count) {
-                   copyRun(panels.data + packed, packedStride, target + plain, stride, count);
-               });
+    forEachPiece(b, panels, firstColumn, [&](const Piece& piece) {
+        const StridedCopy copy(sizeof(float), piece.shape, piece.packedStrides, piece.plainStrides);
+        copy.run(panels.data + piece.packedOffset, target + piece.plainOffset);
+    });
 }
 
 void packPanels(const Matrix<float>& b, const Panels& layout, float* target, engine::ThreadPool& pool) {

@@ -25,6 +25,9 @@ constexpr std::array<int, 4> kTallest = kHas32Registers ? std::array{8, 8, 8, 6}
                                                         : std::array{2, 2, 2, 0};
 constexpr uintptr_t kCacheLine = 64;
 
+/// The cache lines that a tile of this width may prefetch at each step. Narrow ones have no issue slots to spare.
+constexpr int fetchesFor(int64_t vectors) { return kHas32Registers ? (vectors >= 3 ? 2 : 0) : (vectors >= 2 ? 1 : 0); }
+
 /// Where the next tile begins.
 struct Progress {
     int64_t row;
@@ -42,6 +45,7 @@ HWY_INLINE void accumulate(Tile<kRows, kVectors>& tile, const PanelProduct& prod
     const float* b = product.b.data;
     const int64_t* offset = product.depthOffsets;
     const int64_t* const end = offset + product.depth;
+    constexpr int kFetches = fetchesFor(kVectors);
     uintptr_t upcoming = progress.upcoming;
     do {
         Vector weights[kVectors];
@@ -52,10 +56,7 @@ HWY_INLINE void accumulate(Tile<kRows, kVectors>& tile, const PanelProduct& prod
                 tile.sums[row][v] = hn::MulAdd(element, weights[v], tile.sums[row][v]);
             }
         }
-        // Narrow tiles have no issue slots to spare.
-        if constexpr (kVectors >= (kHas32Registers ? 3 : 2)) {
-            __builtin_prefetch(reinterpret_cast<const void*>(upcoming), 0, 2);
-            upcoming += progress.upcomingStep;
+        GYRE_UNROLLED for (int fetch = 0; fetch < kFetches; ++fetch) {
             __builtin_prefetch(reinterpret_cast<const void*>(upcoming), 0, 2);
             upcoming += progress.upcomingStep;
         }
@@ -129,8 +130,8 @@ void multiplyPanelTiles(const PanelProduct& product) {
     const uint32_t taller = rows - height * tiles;
 
     Progress progress{0, reinterpret_cast<uintptr_t>(product.b.data), 0};
-    if (product.upcomingBytes > 0 && product.depth > 0) {
-        const auto steps = 2 * tiles * static_cast<uint32_t>(product.depth);
+    const auto steps = static_cast<uint32_t>(fetchesFor(static_cast<int64_t>(width) + 1) * product.depth) * tiles;
+    if (product.upcomingBytes > 0 && steps > 0) {
         progress.upcoming = reinterpret_cast<uintptr_t>(product.upcoming);
         progress.upcomingStep =
             std::min<uintptr_t>(kCacheLine, (static_cast<uint32_t>(product.upcomingBytes) + steps - 1) / steps);

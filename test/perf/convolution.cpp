@@ -1,5 +1,5 @@
-// Times every method that can compute a convolution, beside the one that the model of cost chooses. The weights come
-// from memory, as in a large model; the activations stay wherever they fit.
+// Times every method that can compute a convolution, quickest first by the model of cost, unless the model rules it
+// out. The weights come from memory, as in a large model; the activations stay wherever they fit.
 //
 //     perf_convolution THREADS channels,filters,height,width,kernel[,stride[,groups]]...
 

@@ -58,6 +58,11 @@ double DirectConvolution::cycles(const ConvolutionShape& shape) {
                                                         static_cast<double>(layout.size()) * kCyclesPerFetchedFloat);
 }
 
+bool DirectConvolution::suitsRows(const ConvolutionShape& shape) {
+    // Smaller images are taken several at a time.
+    return shape.axes.size() == 2 && 2 * shape.outputPixels() > GatheredRows::kMaxCount && hasResidentWeights(shape);
+}
+
 DirectConvolution::DirectConvolution(const ConvolutionShape& shape, int threads)
     : channels_(shape.channels),
       channelStride_(shape.channelStride),

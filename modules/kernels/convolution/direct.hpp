@@ -10,6 +10,9 @@ class DirectConvolution final : public ConvolutionKernel {
 public:
     static double cycles(const ConvolutionShape& shape);
 
+    /// Whether computePixels may be called for a few rows at a time, and is quick then.
+    static bool suitsRows(const ConvolutionShape& shape);
+
     DirectConvolution(const ConvolutionShape& shape, int threads);
 
     std::string name() const override;

@@ -29,6 +29,12 @@ KernelPtr makePlanar(const ConvolutionShape& shape, const ConvolutionOptions& op
 double transposedCycles(const ConvolutionShape& shape);
 KernelPtr makeTransposed(const ConvolutionShape& shape, const ConvolutionOptions& options);
 
+/// Whether the weights would stay in the second cache, however often short bands read them again.
+inline bool hasResidentWeights(const ConvolutionShape& shape) {
+    constexpr int64_t kMostFloats = 24 * 1024;
+    return shape.depth() * shape.filters <= kMostFloats;
+}
+
 /// Room for so many floats and a readable vector, such that what follows is aligned.
 inline int64_t withSlack(int64_t floats) { return engine::checkedAdd(floats, 31) / 16 * 16; }
 

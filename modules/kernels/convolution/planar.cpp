@@ -4,6 +4,7 @@
 
 #include "kernels/convolution/methods.hpp"
 #include "kernels/convolution/planar_line.hpp"
+#include "kernels/copy.hpp"
 #include "kernels/simd.hpp"
 
 namespace gyre::kernels {
@@ -16,6 +17,8 @@ using engine::checkedMultiply;
 constexpr int64_t kBlockFloats = 48 * 1024;
 /// A whole number of tiles on every target.
 constexpr int64_t kBlockColumns = 768;
+/// From so many on, the channels of a channels-last input are transposed in vectors.
+constexpr int64_t kFewestTransposedChannels = 4;
 
 WindowAxis rowAxisOf(const ConvolutionShape& shape) { return shape.axes.size() == 2 ? shape.axes[0] : WindowAxis(); }
 
@@ -34,7 +37,8 @@ public:
         const int64_t others = shape.batch * shape.groups * ceilDiv(columns_.output, blockColumns_);
         const int64_t bands = ceilDiv(rows_.output, std::max(fitting, ceilDiv(rows_.span(), rows_.stride)));
         blockRows_ = ceilDiv(rows_.output, engine::roundUp(bands, ceilDiv(std::min<int64_t>(tasks, threads), others)));
-        planeFloats_ = checkedMultiply(lineFloats_, rows_.reach({0, blockRows_}).size());
+        // An odd number of cache lines, so that the planes fall on different sets.
+        planeFloats_ = checkedMultiply(lineFloats_, rows_.reach({0, blockRows_}).size()) | 16;
         sumsOffset_ = withSlack(checkedMultiply(planeFloats_, shape.groupChannels()));
         isShared_ = tasks > 1;
 
@@ -114,24 +118,30 @@ private:
         const IndexRange lines = rows_.reach(block.rows);
         const int64_t step = columns_.stride * shape_.axisStrides.back();
         const int64_t channels = shape_.groupChannels();
+        const bool transposes = shape_.channelStride == 1 && channels >= kFewestTransposedChannels;
         for (int64_t phase = 0; phase < columns_.stride; ++phase) {
             // Element k of this phase is the input's x + k * stride.
             const int64_t x = columns_.start(block.columns.first) + phase;
             const int64_t first = std::min(phaseFloats_, ceilDiv(std::max<int64_t>(-x, 0), columns_.stride));
             const int64_t last =
                 std::clamp(ceilDiv(std::max<int64_t>(columns_.input - x, 0), columns_.stride), first, phaseFloats_);
+            const StridedCopy transposition =
+                transposes ? StridedCopy(sizeof(float), {channels, last - first}, {1, step}, {planeFloats_, 1})
+                           : StridedCopy();
             for (int64_t y = lines.first; y < lines.last; ++y) {
                 const int64_t count = y >= 0 && y < rows_.input ? last - first : 0;
+                const float* const source =
+                    count == 0 ? nullptr
+                               : input + y * rowStride_ + (x + first * columns_.stride) * shape_.axisStrides.back();
+                float* const line = planes + (y - lines.first) * lineFloats_ + phase * phaseFloats_;
                 for (int64_t channel = 0; channel < channels; ++channel) {
-                    float* const target =
-                        planes + channel * planeFloats_ + (y - lines.first) * lineFloats_ + phase * phaseFloats_;
+                    float* const target = line + channel * planeFloats_;
                     std::fill_n(target, first, 0.0f);
                     std::fill(target + first + count, target + phaseFloats_, 0.0f);
-                    if (count == 0) continue;
-                    const float* const source = input + channel * shape_.channelStride + y * rowStride_ +
-                                                (x + first * columns_.stride) * shape_.axisStrides.back();
-                    copyFloats(source, step, target + first, count);
+                    if (source && !transposes)
+                        copyFloats(source + channel * shape_.channelStride, step, target + first, count);
                 }
+                if (source && transposes) transposition.run(source, line + first);
             }
         }
     }

@@ -9,35 +9,31 @@ using engine::ceilDiv;
 
 /// A smaller tensor stays in the second cache anyway.
 constexpr int64_t kSmallestJoinedFloats = 32 * 1024;
-/// Each band reads all the weights again, so they must stay in the second cache.
-constexpr int64_t kLargestWeightFloats = 24 * 1024;
+
 /// Enough pixels for several whole tiles of a product.
 constexpr int64_t kBandPixels = 96;
 /// Each thread computes the rows that it shares with its neighbour again.
 constexpr int64_t kRowsPerSharedRow = 4;
 
-bool suitsBands(const ConvolutionShape& depthwise, const ConvolutionShape& direct, int64_t floatsBetween, int threads) {
-    return depthwise.axes.size() == 2 && floatsBetween >= kSmallestJoinedFloats &&
-           depthwise.batch * depthwise.axes[0].output >= threads &&
-           direct.depth() * direct.filters <= kLargestWeightFloats;
+bool suitsBands(const ConvolutionShape& depthwise, int64_t pixelsBetween, int threads) {
+    return depthwise.axes.size() == 2 &&
+           depthwise.batch * pixelsBetween * depthwise.channels >= kSmallestJoinedFloats &&
+           depthwise.batch * depthwise.axes[0].output >= threads;
 }
 
 }  // namespace
 
 bool SeparableConvolution::paysBefore(const ConvolutionShape& direct, const ConvolutionShape& depthwise, int threads) {
-    if (!suitsBands(depthwise, direct, depthwise.batch * depthwise.inputPixels() * depthwise.channels, threads))
-        return false;
+    if (!suitsBands(depthwise, depthwise.inputPixels(), threads) || !DirectConvolution::suitsRows(direct)) return false;
     const WindowAxis& rows = depthwise.axes[0];
     const int64_t shared = std::max<int64_t>(rows.span() - rows.stride, 0);
-    // The direct convolution would take smaller images several at a time.
-    const bool hasOwnBands = 2 * direct.outputPixels() > GatheredRows::kMaxCount;
-    return hasOwnBands && direct.axes.size() == 2 && direct.axes[0].output == rows.input && rows.span() <= rows.input &&
-           (threads == 1 || shared * kRowsPerSharedRow * (threads - 1) <= depthwise.batch * rows.input);
+    return direct.axes[0].output == rows.input && rows.span() <= rows.input &&
+           (threads == 1 || shared * kRowsPerSharedRow <= depthwise.batch * rows.input / (threads - 1));
 }
 
 bool SeparableConvolution::paysAfter(const ConvolutionShape& depthwise, const ConvolutionShape& direct, int threads) {
-    return direct.isPointwise() && direct.groups == 1 &&
-           suitsBands(depthwise, direct, depthwise.batch * depthwise.outputPixels() * depthwise.channels, threads);
+    return direct.isPointwise() && direct.groups == 1 && hasResidentWeights(direct) &&
+           suitsBands(depthwise, depthwise.outputPixels(), threads);
 }
 
 SeparableConvolution::SeparableConvolution(const ConvolutionShape* before, const ConvolutionShape& depthwise,

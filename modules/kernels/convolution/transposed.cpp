@@ -13,6 +13,8 @@ using engine::ceilDiv;
 constexpr int64_t kBandFloats = 32 * 1024;
 /// Neighbouring bands both multiply the rows of the input that they share; this keeps those a small part.
 constexpr int64_t kRowsPerSharedRow = 8;
+/// Rows this short are added float by float: a vector would be loaded across the last row's store, and wait for it.
+constexpr int64_t kFewColumns = 4;
 
 /// Each input pixel is multiplied by all the taps at once, and the products are added to a band of the output.
 class TransposedConvolution final : public ConvolutionKernel {
@@ -52,19 +54,43 @@ public:
             const int64_t image = task / bands;
             const int64_t first = (task - image * bands) * bandRows_;
             const IndexRange rows{first, std::min(height, first + bandRows_)};
-            float* const sums = scratch + worker * scratchFloats();
-            sumBand(input + image * shape_.batchStride, operands, rows, sums);
             const int64_t pixel = (image * height + first) * outputRowPixels_;
-            const int64_t filters = shape_.filters;
-            applyEpilogue(operands.epilogue.from(pixel, 0), {sums, filters}, {output + pixel * filters, filters},
-                          rows.size() * outputRowPixels_, filters);
+            computeBand(input + image * shape_.batchStride, operands, operands.epilogue.from(pixel, 0), rows,
+                        output + pixel * shape_.filters, scratch + worker * scratchFloats());
         });
     }
 
 private:
-    void sumBand(const float* image, const ConvolutionOperands& operands, IndexRange rows, float* sums) const {
-        float* const products = sums + bandFloats_;
+    /// Takes one tap's products for a group, and the column and the offset in the band at which they belong.
+    using TakeProducts = engine::FunctionRef<void(Rows products, const WindowRun& run, int64_t column, int64_t offset)>;
+
+    void computeBand(const float* image, const ConvolutionOperands& operands, const Epilogue& epilogue, IndexRange rows,
+                     float* target, float* scratch) const {
+        const int64_t width = shape_.groupFilters();
+        const bool isWrittenOnce = std::all_of(shape_.axes.begin(), shape_.axes.end(), [](const WindowAxis& axis) {
+            return axis.kernel == axis.stride && axis.dilation == 1 &&
+                   axis.output + axis.padBefore <= axis.input * axis.stride;
+        });
+        if (isWrittenOnce && width > kFewColumns) {
+            return multiply(image, operands, rows, scratch + bandFloats_,
+                            [&](Rows products, const WindowRun& run, int64_t column, int64_t offset) {
+                                Epilogue own = epilogue.from(0, column);
+                                if (own.residual.data) own.residual = {epilogue.residual.data + offset, run.step};
+                                applyEpilogue(own, products, {target + offset, run.step}, run.count, width);
+                            });
+        }
+        float* const sums = scratch;
         std::fill_n(sums, rows.size() * windows_.rowStride(), 0.0f);
+        multiply(image, operands, rows, scratch + bandFloats_,
+                 [&](Rows products, const WindowRun& run, int64_t, int64_t offset) {
+                     addRows(products, {sums + offset, run.step}, run.count, width);
+                 });
+        applyEpilogue(epilogue, {sums, shape_.filters}, {target, shape_.filters}, rows.size() * outputRowPixels_,
+                      shape_.filters);
+    }
+
+    void multiply(const float* image, const ConvolutionOperands& operands, IndexRange rows, float* products,
+                  TakeProducts take) const {
         const WindowAxis& axis = windows_.firstAxis();
         const int64_t first = axis.outputsReading(axis.kernel - 1, rows).first * inputRowPixels_;
         const int64_t last = axis.outputsReading(0, rows).last * inputRowPixels_;
@@ -78,22 +104,21 @@ private:
                 multiplyRows({channels, offsets.data(), pixels.size(), nullptr, shape_.channelStride},
                              operands.weightsOf(group), {0, operands.weights.count()}, {products, columns_}, {});
                 windows_.forEachRun(pixels, rows, [&](const WindowRun& run) {
-                    float* const target = sums + (run.offset - rows.first * windows_.rowStride()) + group * width;
-                    addRows({products + run.window * columns_ + run.tap * width, columns_}, {target, run.step},
-                            run.count, width);
+                    take({products + run.window * columns_ + run.tap * width, columns_}, run, group * width,
+                         run.offset - rows.first * windows_.rowStride() + group * width);
                 });
             }
         }
     }
 
     static void addRows(Rows source, Result target, int64_t rows, int64_t columns) {
-        // A vector that is wider than the rows would be loaded across the last one's store, and wait for it.
-        constexpr int64_t kFewColumns = 4;
-        if (columns > kFewColumns)
+        if (columns > kFewColumns) {
             return applyEpilogue({.residual = {target.data, target.stride}}, source, target, rows, columns);
+        }
         for (int64_t column = 0; column < columns; ++column) {
-            for (int64_t row = 0; row < rows; ++row)
+            for (int64_t row = 0; row < rows; ++row) {
                 target.data[row * target.stride + column] += source.data[row * source.stride + column];
+            }
         }
     }
 

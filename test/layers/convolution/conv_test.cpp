@@ -172,6 +172,24 @@ TEST_CASE("Large images are convolved in several bands", "[conv]") {
     });
 }
 
+TEST_CASE("Transposed windows that just tile the output match the reference", "[conv]") {
+    checkProblems(16, [] {
+        Problem problem(static_cast<size_t>(randomInt(1, 3)));
+        problem.conv.transposed = true;
+        problem.conv.group = randomInt(1, 2);
+        problem.channels = randomInt(1, 20);
+        problem.filters = randomChoice({1, 5, 24});
+        problem.drawWindow(3, 5);
+        problem.conv.strides = problem.kernel;
+        for (size_t axis = 0; axis < problem.sizes.size(); ++axis) {
+            problem.conv.dilations[axis] = 1;
+            problem.conv.outputPadding[axis] = problem.kernel[axis] > 1 && randomInt(0, 5) == 0;
+            problem.sizes[axis] += 6;
+        }
+        return problem;
+    });
+}
+
 TEST_CASE("Windows that are mostly padding are copied one by one", "[conv]") {
     const auto kernels = checkProblems(8, [] {
         Problem problem(2);
@@ -239,7 +257,7 @@ TEST_CASE("Winograd's convolution stays within the tolerance of the direct one",
 TEST_CASE("Few filters are convolved along the last axis", "[conv]") {
     const auto kernels = checkProblems(24, [] {
         Problem problem(static_cast<size_t>(randomInt(1, 2)));
-        problem.channels = randomInt(1, 4);
+        problem.channels = randomChoice({1, 2, 3, 9});
         problem.filters = randomChoice({1, 1, 2, 3, 7, 8});
         problem.conv.group = randomChoice({1, 1, 2});
         problem.drawWindow(4, 4);

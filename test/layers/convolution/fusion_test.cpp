@@ -129,6 +129,44 @@ TEST_CASE("A depthwise convolution joined with its neighbours gives what they wo
     }
 }
 
+TEST_CASE("A convolution joined with a max pooling gives what they would apart", "[conv][fusion]") {
+    std::set<std::string> seen;
+    for (int index = 0; index < 10; ++index) {
+        CAPTURE(index);
+        Chain chain(2);
+        chain.conv(randomChoice({40, 64}), randomChoice({1, 3}));
+        chain.follow();
+        const int64_t kernel = randomInt(2, 3);
+        chain.end = chain.model.node("MaxPool", {chain.end},
+                                     {{"kernel_shape", Ints{kernel, kernel}},
+                                      {"strides", Ints{randomInt(1, 4), 2}},
+                                      {"pads", Ints{randomInt(0, 1), randomInt(0, 1), randomInt(0, 1), 0}},
+                                      {"ceil_mode", randomInt(0, 1)}});
+        chain.follow();
+        chain.check(randomTensor({randomInt(1, 2), 2, randomInt(58, 63), randomInt(58, 63)}), seen);
+    }
+    CHECK(seen.contains("direct, in bands + max pooling"));
+}
+
+TEST_CASE("A transposed convolution whose windows don't overlap has the same epilogue", "[conv][fusion]") {
+    std::set<std::string> seen;
+    for (int index = 0; index < 12; ++index) {
+        CAPTURE(index);
+        const int64_t group = randomInt(1, 2);
+        Chain chain(group * randomChoice({3, 5, 17}));
+        const std::string residual = chain.model.node("Transpose", {chain.end}, {{"perm", Ints{0, 3, 1, 2}}});
+        chain.end = residual;
+        chain.conv(chain.channels, 1, 2);
+        const Tensor w = randomTensor({chain.channels, chain.channels / group, 2, 2});
+        chain.end = chain.model.node("ConvTranspose", {chain.end, chain.model.constant(w)},
+                                     {{"strides", Ints{2, 2}}, {"group", group}});
+        chain.combine("Add", residual);
+        chain.follow();
+        chain.check(randomTensor({2, 6, 10, chain.channels}), seen);
+    }
+    CHECK(seen.contains("transposed"));
+}
+
 TEST_CASE("An absorbed activation keeps NaN", "[conv][fusion]") {
     const std::string op = GENERATE("Relu", "HardSwish", "Sigmoid");
     ModelBuilder model;
