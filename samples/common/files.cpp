@@ -87,8 +87,11 @@ std::vector<std::string> readCharset(const std::string& path) {
     std::string text = readText(path);
     text.erase(text.find_last_not_of('\n') + 1);
     std::vector<std::string> characters;
-    for (std::size_t start = 0; start <= text.size(); start += characters.back().size() + 1) {
-        characters.push_back(text.substr(start, text.find('\n', start) - start));
+    for (std::size_t start = 0; start <= text.size();) {
+        std::string line = text.substr(start, text.find('\n', start) - start);
+        start += line.size() + 1;
+        while (line.size() > 1 && (line.back() == ' ' || line.back() == '\t')) line.pop_back();
+        characters.push_back(line);
         if (const std::size_t count = countCharacters(characters.back()); count != 1) {
             fail("{}: line {} has {} characters, and a charset has one on each line", path, characters.size(), count);
         }

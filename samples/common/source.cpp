@@ -20,6 +20,17 @@ bool isCameraNumber(const std::string& input) {
            access(input.c_str(), F_OK) != 0;
 }
 
+cv::Mat decode(const cv::Mat& bytes) {
+    cv::Mat colour = cv::imdecode(bytes, cv::IMREAD_COLOR);
+    const cv::Mat whole = colour.empty() ? colour : cv::imdecode(bytes, cv::IMREAD_UNCHANGED);
+    if (whole.type() != CV_8UC4 || whole.size() != colour.size()) return colour;
+    // With its alpha just dropped, black text on a transparent ground would be all black: lay it on white.
+    cv::Mat alpha;
+    cv::extractChannel(whole, alpha, 3);
+    cv::merge(std::vector<cv::Mat>(3, alpha), alpha);
+    return colour.mul(alpha, 1 / 255.0) + ~alpha;
+}
+
 Source fromPicture(const std::string& path) {
     std::string bytes = readBytes(path, INT_MAX);
     // The decoder makes up whatever a JPEG lacks, so look for the marker that ends its last scan.
@@ -28,7 +39,7 @@ Source fromPicture(const std::string& path) {
     }
     cv::Mat picture;
     try {
-        picture = cv::imdecode(cv::Mat(1, static_cast<int>(bytes.size()), CV_8U, bytes.data()), cv::IMREAD_COLOR);
+        picture = decode(cv::Mat(1, static_cast<int>(bytes.size()), CV_8U, bytes.data()));
     } catch (const cv::Exception& error) {
         fail("{}: the picture can't be decoded: {}", path, error.err);
     }

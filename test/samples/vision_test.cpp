@@ -49,11 +49,21 @@ TEST_CASE("gyre-read reads a phrase, and writes the annotated picture", "[sample
     CHECK(listing(folder) == "in.png\nout.png\n");
 }
 
-TEST_CASE("A charset may have CRLF and a byte-order mark, and JSON escapes its characters", "[samples]") {
+TEST_CASE("Black text on a transparent ground is read", "[samples]") {
+    const ScratchFolder folder;
+    const cv::Mat ink = 230 - cv::imread(writeWord(folder / "in.png", "water"), cv::IMREAD_GRAYSCALE);
+    cv::Mat picture(ink.size(), CV_8UC4, cv::Scalar());
+    cv::insertChannel(ink, picture, 3);
+    cv::imwrite(folder / "in.png", picture);
+    CHECK(outputOf("read", {folder / "in.png"}) == "water\n");
+}
+
+TEST_CASE("A charset may have CRLF, trailing spaces and a byte-order mark, and JSON escapes its characters",
+          "[samples]") {
     const ScratchFolder folder;
     const std::string charset = readFile(sourcePath("data/charset.txt"));
     const std::string changed = replaced(replaced(replaced(charset, "w", "\""), "t", "\\"), "e", "\u00E9");
-    writeFile(folder / "charset", "\xEF\xBB\xBF" + replaced(changed, "\n", "\r\n") + "\r\n");
+    writeFile(folder / "charset", "\xEF\xBB\xBF" + replaced(changed, "\n", " \r\n") + "\r\n");
     const auto frames = jsonOf("read", {writeWord(folder / "in.png", "water"), "--charset", folder / "charset"});
     CHECK(frames.at(0)["lines"].at(0)["text"].get<std::string>() == "\"a\\\u00E9r");
 }
