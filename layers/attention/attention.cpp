@@ -235,7 +235,7 @@ private:
         if (args.out[Y].total() == 0 && !(args.out.has(Scores) && args.out[Scores].total() > 0)) return;
         const Shape& q = heads_.q.shape;
         const int64_t blocks = ceilDiv(q[2], kQueryBlock);
-        const double cost = kNanosecondsPerProduct * static_cast<double>(scoreBytes(heads_) / sizeof(T)) *
+        const double cost = kNanosecondsPerProduct * static_cast<double>(scoreBytes(heads_)) / sizeof(T) *
                             static_cast<double>(q[3] + values.shape[3]);
         // The float64 product has threads of its own.
         ThreadPool& pool = std::is_same_v<T, float> ? args.pool : ThreadPool::serial();

@@ -143,7 +143,10 @@ private:
     struct Prefix {
         int parent;
         int label;
-        auto operator<=>(const Prefix&) const = default;
+        bool operator==(const Prefix&) const = default;
+        bool operator<(const Prefix& other) const {
+            return std::pair(parent, label) < std::pair(other.parent, other.label);
+        }
     };
     static constexpr Prefix kEmpty{-1, -1};
 

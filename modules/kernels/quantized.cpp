@@ -242,7 +242,7 @@ void multiplyIntegers(const IntegerProduct& product, engine::ThreadPool& pool) {
     constexpr int64_t kBlockRows = 48;
     const int64_t panels = engine::ceilDiv(product.columns, kIntegerPanelColumns);
     const int64_t blocks = engine::ceilDiv(product.rows, kBlockRows);
-    const auto nanosecondsEach = static_cast<double>(std::min(product.rows, kBlockRows) * (product.pairs / 2 + 4));
+    const auto nanosecondsEach = static_cast<double>(std::min(product.rows, kBlockRows) * (product.pairs + 8)) / 2;
     const auto multiply = HWY_DYNAMIC_DISPATCH(multiplyBlock);
     pool.parallelFor(blocks * panels, nanosecondsEach, [&](int64_t first, int64_t last, int /*worker*/) {
         for (int64_t task = first; task < last; ++task) {
