@@ -8,7 +8,8 @@ namespace gyre::engine {
 namespace {
 
 size_t packedBytes(const IntegerLayout& layout) {
-    return static_cast<size_t>(checkedMultiply(checkedMultiply(layout.packedLength(), layout.matrices), sizeof(int16_t)));
+    return static_cast<size_t>(
+        checkedMultiply(checkedMultiply(layout.packedLength(), layout.matrices), sizeof(int16_t)));
 }
 
 void pack(const TensorView& weights, const TensorView& zeroPoints, const IntegerLayout& layout, int16_t* target) {
