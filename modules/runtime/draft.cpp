@@ -12,6 +12,14 @@ struct RearrangedWeight final : PackedWeight {
 
 }  // namespace
 
+Draft::Draft(const Program& source, const PlanOptions& choices) : program(source), options(choices) {
+    // A stage may be a small part of a long program.
+    constexpr size_t kMostReserved = 256;
+    const size_t expected = std::min(program.instructions.size(), kMostReserved);
+    steps.reserve(expected + expected / 4);
+    buffers.reserve(4 * expected);
+}
+
 SlotId Draft::addKnown(WeightPtr weight) {
     const TensorSpec spec(weight->type(), weight->shape());
     return addSlot({.spec = spec, .weight = std::move(weight)});

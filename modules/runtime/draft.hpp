@@ -4,6 +4,7 @@
 #include "runtime/stage.hpp"
 
 #include <deque>
+#include <memory_resource>
 #include <vector>
 
 namespace gyre::engine {
@@ -46,7 +47,7 @@ struct DraftStep {
 
 /// A stage whose tensors have shapes and layouts, but no places.
 struct Draft {
-    Draft(const Program& source, const PlanOptions& choices) : program(source), options(choices) {}
+    Draft(const Program& source, const PlanOptions& choices);
 
     SlotId addKnown(WeightPtr weight);
     /// A slot in a new buffer, which must be within the memory limit.
@@ -72,8 +73,10 @@ struct Draft {
 
     const Program& program;
     const PlanOptions& options;
+    /// For the many small things that last as long as the draft: malloc is the largest cost of planning.
+    std::pmr::monotonic_buffer_resource memory;
     /// A deque, so that references survive additions.
-    std::deque<Slot> slots;
+    std::pmr::deque<Slot> slots{&memory};
     std::vector<Buffer> buffers;
     std::vector<DraftStep> steps;
     /// Whether each base is in use.

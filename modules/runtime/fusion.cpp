@@ -22,7 +22,7 @@ void merge(DraftStep& producer, DraftStep& follower, size_t link) {
 
 void fuseIntoProducer(Draft& draft, DraftStep& follower) {
     // Each entry is a step and the input that it feeds.
-    std::vector<std::pair<int32_t, size_t>> candidates;
+    std::pmr::vector<std::pair<int32_t, size_t>> candidates(&draft.memory);
     for (size_t link = 0; link < follower.reads.size(); ++link) {
         if (follower.reads[link] == kNone) continue;
         const Slot& slot = draft.slots[follower.reads[link]];

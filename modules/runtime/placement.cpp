@@ -93,6 +93,7 @@ private:
 
     void findLifetimes() {
         usages_.resize(draft_.buffers.size());
+        firstInternals_.reserve(steps_.size());
         const auto touch = [&](BufferId buffer, size_t index) {
             usages_[buffer].first = std::min(usages_[buffer].first, index);
             usages_[buffer].last = index;
@@ -185,6 +186,7 @@ private:
     void layOut() {
         // Each entry is a time and a buffer. Step k's buffers are taken at time 2k and given back at 2k + 1.
         std::vector<std::pair<size_t, BufferId>> events;
+        events.reserve(2 * usages_.size());
         for (BufferId id = 0; static_cast<size_t>(id) < usages_.size(); ++id) {
             Buffer& buffer = draft_.buffers[id];
             const Usage& usage = usages_[id];

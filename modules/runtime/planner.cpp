@@ -292,7 +292,7 @@ private:
     Draft draft_;
     Folder folder_;
     std::shared_ptr<Stage> stage_ = std::make_shared<Stage>();
-    std::unordered_map<VariableId, SlotId> slots_;
+    std::pmr::unordered_map<VariableId, SlotId> slots_{&draft_.memory};
     size_t position_;
     bool blameModel_;
 };
