@@ -13,7 +13,8 @@ std::string fixture(const std::string& name, const std::string& file) {
 }
 
 TEST_CASE("Models of version 1 of ai.gyre open, and give what they always gave", "[domain]") {
-    const std::string name = GENERATE("lstm", "sru_interleaved", "sru_blocks", "conv2d");
+    const std::string name = GENERATE("lstm", "sru_interleaved", "sru_blocks", "conv2d", "lstm_grad", "sru_grad",
+                                      "conv2d_grad", "conv2d_input_grad");
     Net net = readNetFromONNX(fixture(name, "model.onnx"));
     const std::vector<Tensor> outputs = run(net, {readTensor(fixture(name, "input_0.npy"))});
     REQUIRE(!outputs.empty());
