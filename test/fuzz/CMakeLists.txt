@@ -1,5 +1,11 @@
 option(GYRE_BUILD_FUZZERS "Build the libFuzzer programs, with Clang: see scripts/fuzz" OFF)
 if(NOT GYRE_BUILD_FUZZERS)
+  # Compiled but not linked, so that every build and the linters check them.
+  file(GLOB unlinked_sources CONFIGURE_DEPENDS libfuzzer/*.cpp)
+  add_library(gyre_fuzz_sources OBJECT ${unlinked_sources})
+  gyre_set_test_options(gyre_fuzz_sources)
+  target_compile_definitions(gyre_fuzz_sources PRIVATE GYRE_FUZZ_TARGET=model)
+  target_compile_options(gyre_fuzz_sources PRIVATE -O0)
   return()
 endif()
 
