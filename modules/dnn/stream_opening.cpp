@@ -115,6 +115,7 @@ Stream Net::openStream(const StreamOptions& options) const {
 }
 
 std::vector<StatePair> findStatePairs(const Net& net) {
+    NetAccess::impl(net).refresh();
     const Compiler& compiler = *NetAccess::impl(net).compiler();
     const std::vector<size_t> sources = guessSources(*withoutDeadCode(compiler), compiler.registry());
     std::vector<StatePair> pairs;

@@ -197,6 +197,10 @@ TEST_CASE("GRULayer matches OpenCV's, and starts from zeros without h0", "[gru]"
     LayerParams params = paramsOf({{"bidirectional", V(directions == 2)}},
                                   {randomMat({rows, kHidden}), randomMat({rows, kInput}), randomMat({1, 2 * rows}),
                                    randomMat({directions * kBatch, kHidden})});
+    if (CV_VERSION_MAJOR >= 5) {
+        params.erase("bidirectional");
+        params.set("direction", directions == 2 ? "bidirectional" : "forward");
+    }
     const cv::Mat x = randomMat({kSteps, kBatch, kInput});
     const Mats expected = runInOpenCV("GRU", params, {x});
     checkSame(runAlone(*GRULayer::create(params), {x}), expected);

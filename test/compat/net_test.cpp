@@ -56,12 +56,12 @@ TEST_CASE("setInput with a scale and a mean, and forward by names, give what Ope
         return outputs;
     };
 #if CV_VERSION_MAJOR >= 5
-    // Its new engine ignores the scale and the mean.
     const cv::dnn::Net peer = cv::dnn::readNetFromONNX(bytes.data(), bytes.size(), cv::dnn::ENGINE_CLASSIC);
 #else
     const cv::dnn::Net peer = cv::dnn::readNetFromONNX(bytes.data(), bytes.size());
 #endif
-    checkSame(run(readNetFromONNX(bytes.data(), bytes.size()), withGaps(pixels)), run(peer, pixels));
+    checkSame(run(readNetFromONNX(bytes.data(), bytes.size()), withGaps(pixels)),
+              run(peer, toMat(toTensor(pixels).convertedTo(DataType::Float32))));
 }
 
 TEST_CASE("Every form of forward reaches outputs, inner tensors and whole nodes", "[forward]") {

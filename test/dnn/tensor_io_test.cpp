@@ -107,7 +107,7 @@ TEST_CASE("A failed write leaves nothing behind", "[tensor_io]") {
 }
 
 TEST_CASE("A continuous Mat is shared and kept alive, and any other is copied", "[tensor_io][mat]") {
-    cv::Mat mat = (cv::Mat_<float>(2, 3) << 0, 1, 2, 3, 4, 5);
+    cv::Mat mat = cv::Mat_<float>({2, 3}, {0, 1, 2, 3, 4, 5});
     const Tensor shared = toTensor(mat);
     CHECK(shared.data() == mat.data);
     CHECK_THAT(toTensor(mat.colRange(1, 3)), IsEqualTo(floats({2, 2}, {1, 2, 4, 5})));

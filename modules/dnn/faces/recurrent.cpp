@@ -79,6 +79,12 @@ public:
         : FaceOf(params),
           directions_(reader.flag("bidirectional") ? 2 : 1),
           hiddenSize_(reader.find<int64_t>("hidden_size")) {
+        // OpenCV 5 has this in the place of bidirectional.
+        const std::string direction = reader.find<std::string>("direction").value_or("forward");
+        if (direction != "forward" && direction != "bidirectional") {
+            failModel("direction is '{}', expected forward or bidirectional", direction);
+        }
+        if (direction == "bidirectional") directions_ = 2;
         if (!reader.flag("linear_before_reset", true)) failModel("linear_before_reset is 0, but this class has only 1");
         if (!blobs.empty()) readWeights();
     }
