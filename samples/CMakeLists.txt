@@ -43,7 +43,8 @@ endforeach()
 # A library of its own, because a program that links the codecs starts slowly.
 find_package(OpenCV REQUIRED COMPONENTS imgproc imgcodecs videoio)
 gyre_add_sample_library(gyre_sample_video common/source.cpp common/video.cpp)
-target_link_libraries(gyre_sample_video PUBLIC gyre_sample_common opencv_imgproc PRIVATE opencv_imgcodecs opencv_videoio)
+target_link_libraries(gyre_sample_video PUBLIC gyre_sample_common opencv_imgproc $<TARGET_NAME_IF_EXISTS:opencv_geometry>
+  PRIVATE opencv_imgcodecs opencv_videoio)
 
 foreach(sample read detect track)
   file(GLOB sources CONFIGURE_DEPENDS ${sample}/*.cpp)

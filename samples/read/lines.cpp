@@ -5,6 +5,9 @@
 #include <gyre/dnn.hpp>
 
 #include <opencv2/imgproc.hpp>
+#if CV_VERSION_MAJOR >= 5
+#include <opencv2/geometry.hpp>
+#endif
 
 #include <algorithm>
 #include <cmath>
