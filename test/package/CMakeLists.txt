@@ -13,7 +13,8 @@ function(gyre_add_package_test check)
   add_test(NAME package:${check} COMMAND ${CMAKE_COMMAND} -DCHECK=${check}
     -DSOURCE=${PROJECT_SOURCE_DIR} -DBUILD=${PROJECT_BINARY_DIR} -DSCRATCH=${CMAKE_CURRENT_BINARY_DIR}/scratch
     -DLIBDIR=${CMAKE_INSTALL_LIBDIR} "-DGENERATOR=${CMAKE_GENERATOR}" -DCOMPILER=${CMAKE_CXX_COMPILER} "-DFLAGS=${flags}"
-    -DNM=${CMAKE_NM} -DPKG_CONFIG=${PKG_CONFIG_EXECUTABLE} -P ${CMAKE_CURRENT_SOURCE_DIR}/checks.cmake)
+    "-DLINK_FLAGS=${CMAKE_EXE_LINKER_FLAGS}" -DNM=${CMAKE_NM} -DPKG_CONFIG=${PKG_CONFIG_EXECUTABLE}
+    -P ${CMAKE_CURRENT_SOURCE_DIR}/checks.cmake)
   set_tests_properties(package:${check} PROPERTIES ${ARGN} installed)
 endfunction()
 

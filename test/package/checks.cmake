@@ -17,7 +17,7 @@ endfunction()
 
 function(build project target)
   run(${CMAKE_COMMAND} -S ${project} -B ${folder} -G ${GENERATOR} -DCMAKE_PREFIX_PATH=${prefix}
-    -DCMAKE_CXX_COMPILER=${COMPILER} "-DCMAKE_CXX_FLAGS=${FLAGS}")
+    -DCMAKE_CXX_COMPILER=${COMPILER} "-DCMAKE_CXX_FLAGS=${FLAGS}" "-DCMAKE_EXE_LINKER_FLAGS=${LINK_FLAGS}")
   run(${CMAKE_COMMAND} --build ${folder} --target ${target} --parallel 1)
 endfunction()
 
@@ -49,7 +49,7 @@ endfunction()
 function(check_pkg_config)
   set(ENV{PKG_CONFIG_PATH} ${prefix}/${LIBDIR}/pkgconfig)
   run(${PKG_CONFIG} --cflags --libs gyre)
-  separate_arguments(flags UNIX_COMMAND "${FLAGS} ${output}")
+  separate_arguments(flags UNIX_COMMAND "${FLAGS} ${LINK_FLAGS} ${output}")
   list(TRANSFORM flags REPLACE "^-L(.*)" "-L\\1;-Wl,-rpath,\\1")
   file(MAKE_DIRECTORY ${folder})
   run(${COMPILER} -std=c++17 ${SOURCE}/samples/embed/embed.cpp -o ${folder}/embed ${flags})

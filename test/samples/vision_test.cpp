@@ -194,8 +194,8 @@ TEST_CASE("gyre-detect finds the one face in every frame of a video", "[samples]
         REQUIRE(frame["detections"].size() == 1);
         const Json& face = frame["detections"][0];
         CHECK(face["score"].get<double>() > 0.8);
-        CHECK(boxOf(face).contains({300, 130}));
-        CHECK(boxOf(face).contains({face["landmarks"][2][0], face["landmarks"][2][1]}));
+        CHECK(boxOf(face).contains(cv::Point(300, 130)));
+        CHECK(boxOf(face).contains(cv::Point(face["landmarks"][2][0], face["landmarks"][2][1])));
     }
 }
 
