@@ -30,7 +30,7 @@ TEST_CASE("A Tensor refuses what would misread it", "[core]") {
 TEST_CASE("Every float16 survives the way through float32, and the numbers between round to even", "[core]") {
     Tensor halves(DataType::Float16, {0x7c01});
     auto* bits = static_cast<uint16_t*>(halves.data());
-    for (uint16_t k = 0; k < halves.total(); ++k) bits[k] = k;
+    for (int64_t k = 0; k < halves.total(); ++k) bits[k] = static_cast<uint16_t>(k);
     const Tensor widened = halves.convertedTo(DataType::Float32);
     CHECK(widened.data<float>()[1] == std::ldexp(1.F, -24));
     CHECK(widened.data<float>()[0x7bff] == 65504);
