@@ -44,7 +44,8 @@ int64_t countDifferences(const Tensor& actual, const Tensor& expected, Tolerance
     const std::vector<double> want = expected.convertedTo(DataType::Float64).toVector<double>();
     int64_t count = 0;
     for (size_t k = 0; k < want.size(); ++k) {
-        const bool isClose = std::abs(got[k] - want[k]) <= tolerance.absolute + tolerance.relative * std::abs(want[k]);
+        const bool isClose = std::isfinite(want[k]) &&
+                             std::abs(got[k] - want[k]) <= tolerance.absolute + tolerance.relative * std::abs(want[k]);
         count += isClose || got[k] == want[k] || (std::isnan(got[k]) && std::isnan(want[k])) ? 0 : 1;
     }
     return count;
@@ -70,6 +71,13 @@ void checkCase(const fs::path& folder) {
             CHECK(countDifferences(result.second[output], expected[output], tolerance) == 0);
         }
     }
+}
+
+TEST_CASE("The judge of cases counts each value beyond the tolerance, NaN included", "[cases]") {
+    const Tensor expected({5}, std::vector<float>{100, 100, NAN, 1, INFINITY});
+    const Tensor actual({5}, std::vector<float>{100.05F, 100.2F, NAN, NAN, INFINITY});
+    CHECK(countDifferences(expected, expected, {}) == 0);
+    CHECK(countDifferences(actual, expected, {}) == 2);
 }
 
 TEST_CASE("Each case's data sets run in turn, twice, through one Net", "[cases][shared]") {
