@@ -197,7 +197,7 @@ private:
         const Slot& input = draft_.slots[source];
         for (size_t k = 0; k < shapes.outputs.size(); ++k) {
             const TensorSpec& spec = shapes.outputs[k];
-            const int64_t offset = shapes.viewOffsets[k];
+            const int64_t offset = spec.present() ? shapes.viewOffsets[k] : 0;
             const bool isSame = offset == 0 && spec.type == input.spec.type && spec.shape == input.spec.shape &&
                                 spec.hasStrides(input.spec.strides) && (!input.weight || spec.isDense());
             if (!spec.present()) {
