@@ -203,9 +203,10 @@ public:
         const size_t count = starts.size();
         const std::vector<int64_t> steps =
             in.has(kSteps) ? intsForEach(in, kSteps, count, "start") : std::vector<int64_t>(count, 1);
-        const std::vector<size_t> axes = resolveAxesOrAll(axes_.read(in), in[0].rank());
+        const std::vector<int64_t> listed = axes_.read(in);
+        const std::vector<size_t> axes = resolveAxesOrAll(listed, in[0].rank());
         if (ends.size() != count) failInput("starts has {} elements, but ends has {}", count, ends.size());
-        if (count > axes.size() || (axes_.given() && count != 0 && count != axes.size())) {
+        if (count > axes.size() || (!listed.empty() && count != axes.size())) {
             failInput("starts has {} elements, but there are {} axes", count, axes.size());
         }
 

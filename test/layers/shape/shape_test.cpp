@@ -84,6 +84,7 @@ TEST_CASE("Slice clamps its ends, and steps either way", "[shape]") {
     CHECK_THAT(runOperator("Slice", {counting({4})}, {{"starts", Ints{1}}, {"ends", Ints{-1}}}, 9),
                IsEqualTo(floats({2}, {1, 2})));
     CHECK_REFUSED(slice(0, 1, 0), Error, "step along axis 1 is 0");
+    CHECK_REFUSED(runOperator("Slice", {counting({2}), ints({}), ints({}), ints({0})}), Error, "starts has 0 elements");
 }
 
 TEST_CASE("Split's parts are those that Concat joins", "[shape]") {
