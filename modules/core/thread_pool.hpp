@@ -28,7 +28,8 @@ public:
     /// Runs tasks [0, count) and waits for them. Worker w starts on the w-th of threads() equal runs of tasks, so equal
     /// calls find their data in the same caches; whoever runs out takes what another hasn't begun, so a worker without
     /// a core holds nobody up. Tasks therefore must not wait for each other. If the pool is busy, with another
-    /// caller or an enclosing call, everything runs on this thread as worker 0. A task's exception is rethrown here.
+    /// caller or an enclosing call of several tasks, everything runs on this thread as worker 0; a lone task leaves the
+    /// pool free for calls of its own. A task's exception is rethrown here.
     void run(int64_t count, Task task);
 
     /// Shares [0, count) out in ranges. Work too small to share, by `nanosecondsEach`, stays on this thread.

@@ -46,13 +46,16 @@ TEST_CASE("The pool runs each task once, on a worker that nothing else is using"
     std::vector<std::atomic<int>> busy(pool.threads());
     std::atomic<int> clashes = 0;
     for (int call = 0; call < 500; ++call) {
-        std::vector<int> runs(randomInt(0, 40));
+        std::vector<std::atomic<int>> runs(randomInt(0, 40));
         pool.run(static_cast<int64_t>(runs.size()), [&](int64_t task, int worker) {
             clashes += busy.at(worker)++;
-            pool.run(2, [&](int64_t, int) { ++runs[task]; });
+            pool.run(2, [&](int64_t, int innerWorker) {
+                ++runs[task];
+                clashes += runs.size() > 1 ? innerWorker : 0;
+            });
             --busy[worker];
         });
-        REQUIRE(runs == std::vector<int>(runs.size(), 2));
+        REQUIRE(std::vector<int>(runs.begin(), runs.end()) == std::vector<int>(runs.size(), 2));
     }
     CHECK(clashes == 0);
 }
