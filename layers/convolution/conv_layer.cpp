@@ -253,10 +253,9 @@ std::string ConvLayer::kernelName() const {
 }
 
 int64_t ConvLayer::flops(const Inputs& /*in*/, const Outputs& /*out*/) const {
-    constexpr double kMost = 1e18;
     double total = 0;
     for (const Stage& stage : stages_) total += 2 * stage.shape.multiplications();
-    return static_cast<int64_t>(std::min(total, kMost));
+    return clampedCount(total);
 }
 
 }  // namespace gyre::engine

@@ -65,9 +65,8 @@ public:
     }
 
     int64_t flops(const Inputs& /*in*/, const Outputs& out) const override {
-        constexpr double kMost = 1e18;
         const double products = (out.has(X) ? 1 : 0) + (out.has(W) ? 1 : 0);
-        return static_cast<int64_t>(std::min(2 * products * shape_.multiplications(), kMost));
+        return clampedCount(2 * products * shape_.multiplications());
     }
 
 private:

@@ -189,9 +189,7 @@ std::string ProductLayer::kernelName() const {
 }
 
 int64_t ProductLayer::flops(const Inputs& /*in*/, const Outputs& out) const {
-    constexpr double kMost = 1e18;
-    return static_cast<int64_t>(
-        std::min(2 * static_cast<double>(out[0].total()) * static_cast<double>(plan_->depth), kMost));
+    return clampedCount(2 * static_cast<double>(out[0].total()) * static_cast<double>(plan_->depth));
 }
 
 }  // namespace gyre::engine

@@ -12,6 +12,8 @@ int64_t checkedAdd(int64_t left, int64_t right) {
     return sum;
 }
 
+int64_t clampedCount(double estimate) { return static_cast<int64_t>(std::min(estimate, 1e18)); }
+
 int64_t checkedMultiply(int64_t left, int64_t right) {
     int64_t product = 0;
     if (__builtin_mul_overflow(left, right, &product)) {

@@ -22,6 +22,9 @@ constexpr int64_t roundUp(int64_t value, int64_t multiple) { return ceilDiv(valu
 int64_t checkedAdd(int64_t left, int64_t right);
 int64_t checkedMultiply(int64_t left, int64_t right);
 
+/// An estimate, such as a number of operations, as an integer that has room for a few more to be added.
+int64_t clampedCount(double estimate);
+
 /// shape.total(), refusing a negative size and any shape whose non-zero sizes multiply to more than 2^48.
 /// Every tensor's shape has passed this, so products of its sizes, in elements or bytes, can't overflow.
 int64_t checkedTotal(const Shape& shape);
