@@ -31,6 +31,10 @@ public:
         std::copy(values.begin(), values.end(), data<T>());
     }
 
+    /// The same, so that a shape of `{}`, for a scalar, isn't taken for a type.
+    template <typename T>
+    Tensor(std::initializer_list<std::int64_t> shape, const std::vector<T>& values) : Tensor(Shape(shape), values) {}
+
     /// A tensor over the caller's memory, which must outlive it unless `owner` keeps it alive.
     static Tensor wrap(DataType type, const Shape& shape, void* data, std::shared_ptr<void> owner = nullptr);
 
