@@ -4,6 +4,8 @@
 
 namespace gyre::engine {
 
+class Device;
+
 /// The user's choices that plans depend on.
 struct Settings {
     /// The size of the pool that forward will get.
@@ -14,6 +16,8 @@ struct Settings {
     bool saveMemory = false;
     /// Bytes for a run's tensors and buffers; 0 is whatever the process may still allocate.
     size_t memoryLimit = 0;
+    /// Where layers run if they can; null for the CPU.
+    Device* device = nullptr;
 };
 
 }  // namespace gyre::engine
