@@ -90,11 +90,13 @@ public:
         const Heads heads = checkedHeads(in);
         const DataType type = in[Q].type;
         const Shape& y = heads.y.shape;
+        static constexpr size_t kPrecisions[] = {Q, K, V};
         MemoryShapes shapes{
             .outputs = {{type, in[Q].rank() == 4 ? y : Shape{y[0], y[2], y[1] * y[3]}}, {}, {}, {}},
             .internals = {static_cast<size_t>(checkedMultiply(workerBytes(heads), in.settings().threads)),
                           in.has(Mask) ? in[Mask].total() * sizeOf(type) : 0},
-            .access = {Access::Strided, Access::Strided, Access::Strided}};
+            .access = {Access::Strided, Access::Strided, Access::Strided},
+            .precisionSources = kPrecisions};
         if (in.has(PastKey) || in.wantsOutput(PresentKey)) shapes.outputs[PresentKey] = heads.presentKey;
         if (in.has(PastKey) || in.wantsOutput(PresentValue)) shapes.outputs[PresentValue] = heads.presentValue;
         if (in.wantsOutput(Scores)) shapes.outputs[Scores] = {type, {y[0], y[1], y[2], heads.keyCount()}};
@@ -119,7 +121,7 @@ public:
     int64_t flops(const Inputs& /*in*/, const Outputs& /*out*/) const override {
         const double products =
             static_cast<double>(heads_.q.total() + heads_.y.total()) * static_cast<double>(heads_.keyCount());
-        return static_cast<int64_t>(std::min(2 * products, 1e18));
+        return clampedCount(2 * products);
     }
 
 private:

@@ -47,6 +47,8 @@ public:
         }
         shapes.internals.assign(2, parameterSpec(in).byteSize());
         if (!training_) return shapes;
+        static constexpr size_t kPrecisions[] = {X, Mean, Mean};
+        shapes.precisionSources = kPrecisions;
         shapes.internals.push_back(Normalizer(trainingForm(x.spec, in)).scratchBytes());
         for (const size_t output : {RunningMean, RunningVar}) {
             if (in.wantsOutput(output)) shapes.outputs[output] = {in[Mean].type, in[Mean].shape};

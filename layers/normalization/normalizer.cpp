@@ -4,6 +4,7 @@
 #include "core/types.hpp"
 
 #include <cmath>
+#include <limits>
 
 namespace gyre::engine {
 namespace {
@@ -70,8 +71,11 @@ void Normalizer::invert(const T* variance, T* inverseSpread) const {
     for (int64_t k = 0; k < groups_; ++k) {
         switch (form_.spread) {
             case Spread::Deviation: inverseSpread[k] = 1 / std::sqrt(variance[k] + epsilon); break;
-            case Spread::DeviationPlusEpsilon: inverseSpread[k] = 1 / (std::sqrt(variance[k]) + epsilon); break;
-            default: inverseSpread[k] = variance[k] == 0 ? 0 : 1 / variance[k]; break;
+            case Spread::DeviationPlusEpsilon:
+                inverseSpread[k] = 1 / (std::sqrt(variance[k]) + epsilon);
+                break;
+                // The reciprocal of a subnormal norm would overflow.
+            default: inverseSpread[k] = variance[k] < std::numeric_limits<T>::min() ? 0 : 1 / variance[k]; break;
         }
     }
 }

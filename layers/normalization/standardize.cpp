@@ -164,9 +164,10 @@ public:
                           in[input].shape, in[X].shape);
             }
         }
-        MemoryShapes shapes{.outputs = {{in[X].type, in[X].shape}},
-                            .inPlaceInputs = 1,
-                            .unnarrowedOutputs = 1 << Mean | 1 << InvStdDev};
+        static constexpr size_t kLayerPrecisions[] = {X, MemoryShapes::kOwnPrecision, MemoryShapes::kOwnPrecision};
+        static constexpr size_t kRmsPrecisions[] = {Scale};
+        MemoryShapes shapes{.outputs = {{in[X].type, in[X].shape}}, .inPlaceInputs = 1};
+        shapes.precisionSources = centered_ ? std::span<const size_t>(kLayerPrecisions) : kRmsPrecisions;
         shapes.outputs.resize(in.outputCount());
         if (worksByRows(in)) return shapes;
         const Normalizer::Form whole = form(in);

@@ -46,8 +46,10 @@ struct MemoryShapes {
     /// For a layer that only gathers its inputs into output 0: where each begins there, in elements. The scheduler may
     /// have an input computed in that place, and forward skips those that it finds there.
     std::vector<int64_t> inputOffsets{};
-    /// Bit k keeps output k float32 although the inputs were widened from float16.
-    uint32_t unnarrowedOutputs = 0;
+    /// Output k is narrowed to float16 if the input at precisionSources[k] was widened from it. Those past the end
+    /// follow the first floating-point input.
+    std::span<const size_t> precisionSources{};
+    static constexpr size_t kOwnPrecision = SIZE_MAX;
 
     /// Set instead of everything else, by a layer that stands for one of its subgraphs, to have that one planned in
     /// its place.

@@ -2,6 +2,7 @@
 
 #include "runtime/planner.hpp"
 
+#include "core/widening.hpp"
 #include "runtime/draft.hpp"
 #include "runtime/folding.hpp"
 #include "runtime/fusion.hpp"
@@ -91,8 +92,8 @@ private:
         DraftStep step = beginStep(instruction);
         try {
             step.step.layerInputs().expectType(0, instruction.node->op->info.types);
-            const bool narrows = widenHalves(step);
-            planLayer(instruction, step, step.step.layer->getMemoryShapes(step.step.layerInputs()), narrows);
+            const Widening widening = widenHalves(step);
+            planLayer(instruction, step, step.step.layer->getMemoryShapes(step.step.layerInputs()), widening);
         } catch (const ValueNeeded& needed) {
             endForValue(instruction.inputs[needed.input], step.step);
         } catch (...) {
@@ -124,20 +125,19 @@ private:
         if (std::exchange(step.reads[index], slot) != slot) step.step.inputs[index] = draft_.view(slot);
     }
 
-    /// Says whether the outputs are to be narrowed again.
-    bool widenHalves(DraftStep& step) {
-        if (step.step.context.info->takesFloat16) return false;
-        DataType firstFloat = DataType::Undefined;
+    Widening widenHalves(DraftStep& step) {
+        Widening widening;
+        if (step.step.context.info->takesFloat16) return widening;
         for (size_t k = 0; k < step.reads.size(); ++k) {
             const DataType type = step.step.inputs[k].type;
-            if (firstFloat == DataType::Undefined && contains(kFloats, type)) firstFloat = type;
+            widening.note(k, type);
             if (type != DataType::Float16) continue;
             replaceRead(step, k, draft_.withType(step.reads[k], DataType::Float32, step.step.name));
         }
-        return firstFloat == DataType::Float16;
+        return widening;
     }
 
-    void planLayer(const Instruction& instruction, DraftStep& step, MemoryShapes shapes, bool narrows) {
+    void planLayer(const Instruction& instruction, DraftStep& step, MemoryShapes shapes, const Widening& widening) {
         if (shapes.inlinedSubgraph) {
             position_ = instruction.branches[*shapes.inlinedSubgraph];
             return;
@@ -146,7 +146,7 @@ private:
         step.internals = std::move(shapes.internals);
         step.inPlaceInputs = shapes.inPlaceInputs;
         step.inputOffsets = std::move(shapes.inputOffsets);
-        const uint64_t narrowed = narrows ? ~uint64_t{shapes.unnarrowedOutputs} : 0;
+        const uint64_t narrowed = widening.narrowedOutputs(shapes);
         position_ = instruction.next;
         if (shapes.sizeDependsOnData) {
             endWithDynamicStep(instruction, std::move(step), narrowed);
@@ -159,7 +159,7 @@ private:
         } else if (isKnown && folder_.admit(shapes.outputs)) {
             results = folder_.evaluate(step, shapes.outputs);
         } else {
-            results = addStep(std::move(step), shapes.outputs, !narrows);
+            results = addStep(std::move(step), shapes.outputs, narrowed == 0);
         }
         for (size_t k = 0; k < std::min(results.size(), instruction.outputs.size()); ++k) {
             SlotId slot = results[k];

@@ -1,5 +1,6 @@
 #include "graph/trace/tracer.hpp"
 
+#include "core/widening.hpp"
 #include "graph/trace/recurrence.hpp"
 #include "graph/trace/rules.hpp"
 
@@ -145,17 +146,17 @@ private:
     /// Asks the layer, as the planner would. Empty if it needs a value that only a run gives.
     std::optional<MemoryShapes> inferShapes(const Node& node, const std::vector<const Fact*>& inputs) const {
         std::vector<TensorView> views(inputs.size());
-        DataType firstFloat = DataType::Undefined;
+        const bool widens = !node.op->info.takesFloat16;
+        Widening widening;
         for (size_t k = 0; k < inputs.size(); ++k) {
             if (inputs[k] == nullptr) continue;
             views[k] = TensorView(inputs[k]->spec, nullptr);
             views[k].weight = inputs[k]->known.get();
-            if (firstFloat == DataType::Undefined && contains(kFloats, views[k].type)) firstFloat = views[k].type;
+            if (widens) widening.note(k, views[k].type);
         }
         const LayerContext context{&node.op->info, &settings_, node.outputs.size()};
         const Inputs in(views, context);
         in.expectType(0, node.op->info.types);
-        const bool widens = !node.op->info.takesFloat16;
         for (TensorView& view : views) {
             if (!widens || view.type != DataType::Float16) continue;
             view.type = DataType::Float32;
@@ -168,10 +169,10 @@ private:
         } catch (const ValueNeeded&) {
             return std::nullopt;
         }
+        const uint64_t narrowed = widening.narrowedOutputs(shapes);
         for (size_t k = 0; k < shapes.outputs.size(); ++k) {
             TensorSpec& spec = shapes.outputs[k];
-            const bool narrows = widens && firstFloat == DataType::Float16 && spec.type == DataType::Float32 &&
-                                 (shapes.unnarrowedOutputs >> std::min<size_t>(k, 31) & 1) == 0;
+            const bool narrows = spec.type == DataType::Float32 && (narrowed >> std::min<size_t>(k, 63) & 1) != 0;
             if (spec.present()) spec = TensorSpec(narrows ? DataType::Float16 : spec.type, spec.shape);
         }
         return shapes;
