@@ -5,6 +5,7 @@ option(GYRE_BUILD_SAMPLES "Build the gyre command and the samples" ${PROJECT_IS_
 option(GYRE_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(GYRE_INSTALL "Add the rules that install and package gyre" ${PROJECT_IS_TOP_LEVEL})
 option(GYRE_WERROR "Treat warnings as errors" OFF)
+set(GYRE_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO for wherever its toolkit is found")
 set(GYRE_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize=")
 
 if(PROJECT_IS_TOP_LEVEL)
@@ -16,12 +17,14 @@ endif()
 
 include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
+include(cmake/cuda.cmake)
 include(cmake/modules.cmake)
 
 add_subdirectory(modules/core)
 add_subdirectory(modules/kernels)
 add_subdirectory(modules/graph)
 add_subdirectory(modules/runtime)
+add_subdirectory(cuda4dnn)
 add_subdirectory(layers)
 add_subdirectory(importers/onnx)
 add_subdirectory(modules/dnn)

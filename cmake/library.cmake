@@ -1,6 +1,7 @@
 # The libraries that users link: gyre::gyre, which is shared, and gyre::gyre_static.
 
 get_property(gyre_modules GLOBAL PROPERTY GYRE_MODULES)
+list(APPEND gyre_modules gyre_cuda4dnn)
 list(TRANSFORM gyre_modules REPLACE ".+" "$<TARGET_OBJECTS:\\0>" OUTPUT_VARIABLE gyre_objects)
 set(gyre_public_headers ${PROJECT_SOURCE_DIR}/modules/core/include ${PROJECT_SOURCE_DIR}/modules/dnn/include)
 
@@ -18,6 +19,9 @@ function(gyre_add_library target kind)
     "$<BUILD_INTERFACE:${gyre_public_headers}>" $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
   target_link_libraries(${target} PUBLIC opencv_core
     PRIVATE ${gyre_private_opencv} protobuf::libprotobuf-lite fmt::fmt hwy::hwy PkgConfig::GYRE_OPENBLAS Threads::Threads)
+  if(GYRE_HAS_CUDA)
+    target_link_libraries(${target} PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
+  endif()
   set_target_properties(${target} PROPERTIES OUTPUT_NAME gyre LINKER_LANGUAGE CXX)
 endfunction()
 

@@ -1,0 +1,50 @@
+# Looks for nvcc, cuBLAS and cuDNN as GYRE_CUDA asks, and sets GYRE_HAS_CUDA.
+
+set(GYRE_HAS_CUDA OFF)
+# nvcc's host compiler needn't be the one whose sanitizers are linked.
+if(NOT GYRE_CUDA OR (GYRE_CUDA STREQUAL "AUTO" AND GYRE_SANITIZE))
+  return()
+endif()
+
+find_package(CUDAToolkit 12 QUIET)
+if(CUDAToolkit_FOUND)
+  find_path(GYRE_CUBLAS_INCLUDE_DIR cublas_v2.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+  find_path(GYRE_CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${CUDAToolkit_INCLUDE_DIRS} DOC "The headers of cuDNN 9")
+  if(NOT CMAKE_CUDA_COMPILER)
+    include(CheckLanguage)
+    # The toolkit's nvcc may not be on the PATH, and may refuse this system's compiler.
+    if(NOT DEFINED ENV{CUDACXX})
+      set(ENV{CUDACXX} ${CUDAToolkit_NVCC_EXECUTABLE})
+    endif()
+    check_language(CUDA)
+  endif()
+endif()
+
+if(NOT CUDAToolkit_FOUND)
+  set(gyre_cuda_lack "the CUDA Toolkit, 12 or later")
+elseif(NOT CMAKE_CUDA_COMPILER)
+  set(gyre_cuda_lack "an nvcc that works with this system's compiler")
+elseif(NOT GYRE_CUBLAS_INCLUDE_DIR)
+  set(gyre_cuda_lack "the headers of cuBLAS")
+elseif(NOT GYRE_CUDNN_INCLUDE_DIR)
+  set(gyre_cuda_lack "the headers of cuDNN 9")
+endif()
+if(gyre_cuda_lack AND GYRE_CUDA STREQUAL "AUTO")
+  message(STATUS "gyre: no CUDA back end, for want of ${gyre_cuda_lack}")
+  return()
+elseif(gyre_cuda_lack)
+  message(FATAL_ERROR "GYRE_CUDA is on, but needs ${gyre_cuda_lack}")
+endif()
+
+# The driver compiles the PTX for any later GPU, and caches the result. Clusters of blocks need that of sm_90.
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  set(CMAKE_CUDA_ARCHITECTURES 75-virtual 90 CACHE STRING "The GPUs to compile for")
+endif()
+if(NOT DEFINED CMAKE_CUDA_COMPILER_LAUNCHER)
+  set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
+endif()
+enable_language(CUDA)
+# The libraries name the runtime themselves, so that their users needn't enable the language.
+set(CMAKE_CUDA_RUNTIME_LIBRARY None)
+set(GYRE_HAS_CUDA ON)
+message(STATUS "gyre: CUDA back end with toolkit ${CUDAToolkit_VERSION}")
