@@ -1,0 +1,190 @@
+#include "cuda4dnn/runtime/dnn.hpp"
+
+#include "core/tensor_view.hpp"
+#include "cuda4dnn/runtime/libraries.hpp"
+
+#include <cudnn.h>
+
+#include <algorithm>
+#include <array>
+
+namespace gyre::cuda4dnn {
+namespace {
+
+struct Functions {
+    GYRE_LIBRARY_FUNCTION(Dnn, cudnnGetErrorString);
+    GYRE_LIBRARY_FUNCTION(Dnn, cudnnCreate);
+    GYRE_LIBRARY_FUNCTION(Dnn, cudnnDestroy);
+    GYRE_LIBRARY_FUNCTION(Dnn, cudnnSetStream);
+    GYRE_LIBRARY_FUNCTION(Dnn, cudnnCreateTensorDescriptor);
+    GYRE_LIBRARY_FUNCTION(Dnn, cudnnSetTensorNdDescriptor);
+    GYRE_LIBRARY_FUNCTION(Dnn, cudnnDestroyTensorDescriptor);
+    GYRE_LIBRARY_FUNCTION(Dnn, cudnnCreateFilterDescriptor);
+    GYRE_LIBRARY_FUNCTION(Dnn, cudnnSetFilterNdDescriptor);
+    GYRE_LIBRARY_FUNCTION(Dnn, cudnnDestroyFilterDescriptor);
+    GYRE_LIBRARY_FUNCTION(Dnn, cudnnCreateActivationDescriptor);
+    GYRE_LIBRARY_FUNCTION(Dnn, cudnnSetActivationDescriptor);
+    GYRE_LIBRARY_FUNCTION(Dnn, cudnnDestroyActivationDescriptor);
+    GYRE_LIBRARY_FUNCTION(Dnn, cudnnCreateConvolutionDescriptor);
+    GYRE_LIBRARY_FUNCTION(Dnn, cudnnSetConvolutionNdDescriptor);
+    GYRE_LIBRARY_FUNCTION(Dnn, cudnnSetConvolutionGroupCount);
+    GYRE_LIBRARY_FUNCTION(Dnn, cudnnSetConvolutionMathType);
+    GYRE_LIBRARY_FUNCTION(Dnn, cudnnDestroyConvolutionDescriptor);
+    GYRE_LIBRARY_FUNCTION(Dnn, cudnnGetConvolutionForwardWorkspaceSize);
+    GYRE_LIBRARY_FUNCTION(Dnn, cudnnGetConvolutionBackwardDataWorkspaceSize);
+    GYRE_LIBRARY_FUNCTION(Dnn, cudnnConvolutionForward);
+    GYRE_LIBRARY_FUNCTION(Dnn, cudnnConvolutionBiasActivationForward);
+    GYRE_LIBRARY_FUNCTION(Dnn, cudnnConvolutionBackwardData);
+};
+
+const Functions& library() {
+    static const Functions functions;
+    return functions;
+}
+
+void check(cudnnStatus_t status, std::string_view doing) {
+    if (status == CUDNN_STATUS_SUCCESS) return;
+    if (status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED) {
+        engine::failResource("the GPU has too little memory for cuDNN");
+    }
+    engine::failResource("cuDNN failed while {}: {}", doing, library().cudnnGetErrorString(status));
+}
+
+/// A launch that cuDNN gave up on may have left an error with the runtime, which would be blamed on the next one.
+bool succeeded(cudnnStatus_t status) {
+    if (status != CUDNN_STATUS_SUCCESS) cudaGetLastError();
+    return status == CUDNN_STATUS_SUCCESS;
+}
+
+template <typename T>
+std::shared_ptr<T> create(cudnnStatus_t (*make)(T**), cudnnStatus_t (*destroy)(T*)) {
+    T* object = nullptr;
+    check(make(&object), "starting");
+    return {object, destroy};
+}
+
+std::array<int, CUDNN_DIM_MAX> asInts(const Shape& sizes) {
+    std::array<int, CUDNN_DIM_MAX> result{};
+    std::transform(sizes.begin(), sizes.end(), result.begin(), [](int64_t size) { return static_cast<int>(size); });
+    return result;
+}
+
+// Factors are float32 for float16 tensors too.
+constexpr float kOne = 1;
+constexpr float kZero = 0;
+
+}  // namespace
+
+void Dnn::load() { library(); }
+
+Dnn::Dnn(cudaStream_t stream) : handle_(create(library().cudnnCreate, library().cudnnDestroy)) {
+    check(library().cudnnSetStream(handle(), stream), "starting");
+}
+
+struct DnnConvolution::Descriptors {
+    template <typename Handle>
+    using Shared = std::shared_ptr<std::remove_pointer_t<Handle>>;
+
+    static Shared<cudnnTensorDescriptor_t> tensor() {
+        return create(library().cudnnCreateTensorDescriptor, library().cudnnDestroyTensorDescriptor);
+    }
+    static Shared<cudnnActivationDescriptor_t> activation() {
+        return create(library().cudnnCreateActivationDescriptor, library().cudnnDestroyActivationDescriptor);
+    }
+
+    bool transposed = false;
+    Shared<cudnnTensorDescriptor_t> input = tensor();
+    Shared<cudnnTensorDescriptor_t> output = tensor();
+    Shared<cudnnTensorDescriptor_t> bias = tensor();
+    Shared<cudnnActivationDescriptor_t> identity = activation();
+    Shared<cudnnActivationDescriptor_t> relu = activation();
+    Shared<cudnnFilterDescriptor_t> weights =
+        create(library().cudnnCreateFilterDescriptor, library().cudnnDestroyFilterDescriptor);
+    Shared<cudnnConvolutionDescriptor_t> window =
+        create(library().cudnnCreateConvolutionDescriptor, library().cudnnDestroyConvolutionDescriptor);
+};
+
+std::optional<DnnConvolution> DnnConvolution::describe(const Form& form) {
+    const Functions& dnn = library();
+    const auto all = std::make_shared<Descriptors>();
+    all->transposed = form.transposed;
+    const cudnnDataType_t type = form.half ? CUDNN_DATA_HALF : CUDNN_DATA_FLOAT;
+    const auto rank = static_cast<int>(form.input.size());
+    const auto setTensor = [&](cudnnTensorDescriptor_t tensor, const Shape& shape) {
+        return dnn.cudnnSetTensorNdDescriptor(tensor, type, rank, asInts(shape).data(),
+                                              asInts(engine::channelsLastStrides(shape)).data());
+    };
+    Shape biasShape = engine::filledShape(form.output.size(), 1);
+    biasShape[1] = form.output[1];
+    const cudnnStatus_t statuses[] = {
+        setTensor(all->input.get(), form.input),
+        setTensor(all->output.get(), form.output),
+        setTensor(all->bias.get(), biasShape),
+        dnn.cudnnSetFilterNdDescriptor(all->weights.get(), type, CUDNN_TENSOR_NHWC, rank, asInts(form.weights).data()),
+        dnn.cudnnSetConvolutionNdDescriptor(all->window.get(), rank - 2, asInts(form.pads).data(),
+                                            asInts(form.strides).data(), asInts(form.dilations).data(),
+                                            CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT),
+        dnn.cudnnSetConvolutionGroupCount(all->window.get(), static_cast<int>(form.groups)),
+        // The default would allow TF32.
+        dnn.cudnnSetConvolutionMathType(all->window.get(), form.half ? CUDNN_TENSOR_OP_MATH : CUDNN_FMA_MATH),
+        dnn.cudnnSetActivationDescriptor(all->identity.get(), CUDNN_ACTIVATION_IDENTITY, CUDNN_PROPAGATE_NAN, 0),
+        dnn.cudnnSetActivationDescriptor(all->relu.get(), CUDNN_ACTIVATION_RELU, CUDNN_PROPAGATE_NAN, 0),
+    };
+    if (!std::all_of(std::begin(statuses), std::end(statuses), succeeded)) return std::nullopt;
+    return DnnConvolution(all);
+}
+
+std::vector<int> DnnConvolution::algorithms(bool allowWinograd) const {
+    // Left out are those by FFT, which round worse and need large workspaces, and any whose sums have no fixed order.
+    if (descriptors_->transposed) return {CUDNN_CONVOLUTION_BWD_DATA_ALGO_1};
+    std::vector<int> found{CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM, CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM};
+    if (allowWinograd) {
+        found.insert(found.end(), {CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD, CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD_NONFUSED});
+    }
+    return found;
+}
+
+std::optional<size_t> DnnConvolution::workspaceBytes(const Dnn& dnn, int algorithm) const {
+    const Descriptors& all = *descriptors_;
+    size_t bytes = 0;
+    const cudnnStatus_t status =
+        all.transposed ? library().cudnnGetConvolutionBackwardDataWorkspaceSize(
+                             dnn.handle(), all.weights.get(), all.input.get(), all.window.get(), all.output.get(),
+                             static_cast<cudnnConvolutionBwdDataAlgo_t>(algorithm), &bytes)
+                       : library().cudnnGetConvolutionForwardWorkspaceSize(
+                             dnn.handle(), all.input.get(), all.weights.get(), all.window.get(), all.output.get(),
+                             static_cast<cudnnConvolutionFwdAlgo_t>(algorithm), &bytes);
+    return succeeded(status) ? std::optional(bytes) : std::nullopt;
+}
+
+bool DnnConvolution::canFuse(int algorithm, bool relu) const {
+    return !descriptors_->transposed && (relu || algorithm == CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM);
+}
+
+bool DnnConvolution::run(const Dnn& dnn, int algorithm, const Operands& operands) const {
+    const Descriptors& all = *descriptors_;
+    // A transposed convolution is the gradient, by its input, of the plain one from its output to its input.
+    if (all.transposed) {
+        return succeeded(library().cudnnConvolutionBackwardData(
+            dnn.handle(), &kOne, all.weights.get(), operands.weights, all.input.get(), operands.input, all.window.get(),
+            static_cast<cudnnConvolutionBwdDataAlgo_t>(algorithm), operands.workspace, operands.workspaceBytes, &kZero,
+            all.output.get(), operands.output));
+    }
+    return succeeded(library().cudnnConvolutionForward(
+        dnn.handle(), &kOne, all.input.get(), operands.input, all.weights.get(), operands.weights, all.window.get(),
+        static_cast<cudnnConvolutionFwdAlgo_t>(algorithm), operands.workspace, operands.workspaceBytes, &kZero,
+        all.output.get(), operands.output));
+}
+
+bool DnnConvolution::runFused(const Dnn& dnn, int algorithm, const Operands& operands, const Fusion& fusion) const {
+    const Descriptors& all = *descriptors_;
+    // The call needs a residual. With a factor of 0 it isn't read, so the output can stand in.
+    const bool adds = fusion.residual != nullptr;
+    return succeeded(library().cudnnConvolutionBiasActivationForward(
+        dnn.handle(), &kOne, all.input.get(), operands.input, all.weights.get(), operands.weights, all.window.get(),
+        static_cast<cudnnConvolutionFwdAlgo_t>(algorithm), operands.workspace, operands.workspaceBytes,
+        adds ? &kOne : &kZero, all.output.get(), adds ? fusion.residual : operands.output, all.bias.get(), fusion.bias,
+        (fusion.relu ? all.relu : all.identity).get(), all.output.get(), operands.output));
+}
+
+}  // namespace gyre::cuda4dnn

@@ -1,0 +1,86 @@
+#include "cuda4dnn/runtime/queue.hpp"
+
+#include "cuda4dnn/runtime/cuda_device.hpp"
+
+#include <exception>
+
+namespace gyre::cuda4dnn {
+
+CudaQueue::CudaQueue(CudaDevice& device) : device_(device) {
+    const CurrentGpu gpu(device_.number());
+    stream_ = createStream();
+    event_ = createEvent(cudaEventDisableTiming);
+}
+
+CudaQueue::~CudaQueue() {
+    // What is still queued may use the libraries' memory.
+    if (cudaStreamSynchronize(stream()) != cudaSuccess) cudaGetLastError();
+}
+
+void CudaQueue::copy(void* target, const void* source, size_t bytes, Direction direction) {
+    if (bytes == 0) return;
+    const CurrentGpu gpu(device_.number());
+    const cudaMemcpyKind kind = direction == Direction::ToDevice ? cudaMemcpyHostToDevice
+                                : direction == Direction::ToHost ? cudaMemcpyDeviceToHost
+                                                                 : cudaMemcpyDeviceToDevice;
+    check(cudaMemcpyAsync(target, source, bytes, kind, stream()), "copying");
+}
+
+engine::Queue::Replay CudaQueue::capture(engine::FunctionRef<void()> enqueue) {
+    const CurrentGpu gpu(device_.number());
+    // In any other mode, a capture would forbid other threads to allocate.
+    check(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeThreadLocal), "starting to record a graph");
+    std::exception_ptr failure;
+    try {
+        enqueue();
+    } catch (...) {
+        failure = std::current_exception();
+    }
+    cudaGraph_t recorded = nullptr;
+    const cudaError_t status = cudaStreamEndCapture(stream(), &recorded);
+    const Owned<cudaGraph_t, cudaGraphDestroy> graph(recorded);
+    // A call that can't be recorded spoils the capture, and may well have thrown for that reason alone.
+    if (status == cudaSuccess && failure) std::rethrow_exception(failure);
+    cudaGraphExec_t instance = nullptr;
+    if (status != cudaSuccess || cudaGraphInstantiate(&instance, graph.get(), 0) != cudaSuccess) {
+        cudaGetLastError();
+        return {};
+    }
+    const std::shared_ptr<std::remove_pointer_t<cudaGraphExec_t>> executable(instance, cudaGraphExecDestroy);
+    return [this, executable] {
+        const CurrentGpu current(device_.number());
+        check(cudaGraphLaunch(executable.get(), stream()), "replaying a graph");
+    };
+}
+
+void CudaQueue::synchronize() {
+    const CurrentGpu gpu(device_.number());
+    check(cudaStreamSynchronize(stream()), "running");
+}
+
+void CudaQueue::follow(void* stream) { order(static_cast<cudaStream_t>(stream), stream_.get()); }
+
+void CudaQueue::lead(void* stream) { order(stream_.get(), static_cast<cudaStream_t>(stream)); }
+
+void CudaQueue::order(cudaStream_t earlier, cudaStream_t later) {
+    const CurrentGpu gpu(device_.number());
+    // A wait is for the event as it was last recorded, so one event serves every call.
+    check(cudaEventRecord(event_.get(), earlier), "joining the caller's stream");
+    check(cudaStreamWaitEvent(later, event_.get(), 0), "joining the caller's stream");
+}
+
+Blas& CudaQueue::blas() {
+    if (!blas_) {
+        // What cuBLAS's manual recommends: more from Hopper on.
+        const size_t bytes = size_t{device_.properties().major >= 9 ? 32U : 4U} << 20;
+        blas_.emplace(stream(), device_.allocate(bytes), bytes);
+    }
+    return *blas_;
+}
+
+Dnn& CudaQueue::dnn() {
+    if (!dnn_) dnn_.emplace(stream());
+    return *dnn_;
+}
+
+}  // namespace gyre::cuda4dnn
