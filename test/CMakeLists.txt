@@ -27,6 +27,7 @@ target_compile_options(gyre_test_reference PRIVATE -O1)
 # Each folder with *_test.cpp files is one program: layers/shape gives test_layers_shape. Its cases that are tagged
 # [shared] need third-party data, so they are a CTest test of their own, which is skipped where that is missing.
 file(GLOB_RECURSE folders CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.cpp)
+list(FILTER folders EXCLUDE REGEX "^cuda4dnn/")
 list(TRANSFORM folders REPLACE "/[^/]*$" "")
 list(REMOVE_DUPLICATES folders)
 foreach(folder IN LISTS folders)

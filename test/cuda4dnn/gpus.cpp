@@ -1,0 +1,22 @@
+#include "cuda4dnn/gpus.hpp"
+
+#include "support/catch.hpp"
+
+#include <cuda_runtime_api.h>
+
+#include <numeric>
+
+namespace gyre::test {
+
+std::vector<int> gpusToTest() {
+    int count = 0;
+    if (const cudaError_t error = cudaGetDeviceCount(&count); error != cudaSuccess) {
+        skip(std::string("no GPU: ") + cudaGetErrorString(error));
+        return {};
+    }
+    std::vector<int> numbers(static_cast<size_t>(count));
+    std::iota(numbers.begin(), numbers.end(), 0);
+    return numbers;
+}
+
+}  // namespace gyre::test
