@@ -29,14 +29,6 @@ std::string_view adviceFor(const Shape& shape, const Shape& declared) {
                      : "";
 }
 
-void checkShape(DataType type, const Shape& shape, const TensorInfo& input) {
-    if (!input.shape || fits(shape, *input.shape)) return;
-    failInput("the input '{}' is {}{}, expected {}{}{}", input.name, type == DataType::Undefined ? "" : toString(type),
-              shape, toString(input),
-              shape.size() == input.shape->size() ? "" : fmt::format(" of rank {}", input.shape->size()),
-              adviceFor(shape, *input.shape));
-}
-
 Tensor convertExactly(const Tensor& tensor, const TensorInfo& input) {
     Tensor converted = tensor.convertedTo(input.type);
     const Tensor before = tensor.convertedTo(DataType::Float64);
@@ -73,17 +65,25 @@ Tensor normalized(const Tensor& tensor, const TensorInfo& input, double scale, c
 
 }  // namespace
 
+void checkInputShape(DataType type, const Shape& shape, const TensorInfo& input) {
+    if (!input.shape || fits(shape, *input.shape)) return;
+    failInput("the input '{}' is {}{}, expected {}{}{}", input.name, type == DataType::Undefined ? "" : toString(type),
+              shape, toString(input),
+              shape.size() == input.shape->size() ? "" : fmt::format(" of rank {}", input.shape->size()),
+              adviceFor(shape, *input.shape));
+}
+
 Shape conformShape(Shape shape, const TensorInfo& input, DataType type) {
     if (input.shape && input.shape->size() < 2 && shape.size() == 2 && (shape[0] == 1 || shape[1] == 1)) {
         shape = input.shape->empty() && shape.total() == 1 ? Shape() : Shape{shape.total()};
     }
-    checkShape(type, shape, input);
+    checkInputShape(type, shape, input);
     return shape;
 }
 
 Tensor conformInput(const Tensor& tensor, const TensorInfo& input) {
     if (tensor.type() == DataType::Undefined) failInput("the input '{}' was given no tensor", input.name);
-    checkShape(tensor.type(), tensor.shape(), input);
+    checkInputShape(tensor.type(), tensor.shape(), input);
     if (tensor.type() == input.type || input.type == DataType::Undefined) return tensor;
     if (contains(kFloats, tensor.type()) && contains(kFloats, input.type)) return tensor.convertedTo(input.type);
     if (contains(kIntegers, tensor.type()) && contains(kIntegers, input.type)) return convertExactly(tensor, input);

@@ -6,6 +6,9 @@
 
 namespace gyre {
 
+/// Refuses a shape that the model doesn't allow. The type is for the message.
+void checkInputShape(DataType type, const Shape& shape, const TensorInfo& input);
+
 /// The tensor as the input's type, sharing its elements if it is that already. Floating-point types convert to each
 /// other, as do integers that fit. Any other type, or a shape against the declared one, is an InputError.
 Tensor conformInput(const Tensor& tensor, const TensorInfo& input);

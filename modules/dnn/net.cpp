@@ -1,6 +1,7 @@
 #include <gyre/net.hpp>
 #include <gyre/tensor_io.hpp>
 
+#include "core/device.hpp"
 #include "dnn/conform_input.hpp"
 #include "dnn/mats.hpp"
 #include "dnn/net_impl.hpp"
@@ -20,18 +21,34 @@ std::vector<cv::Mat> toMats(std::span<const Tensor> results) {
     return mats;
 }
 
-[[noreturn]] void refuseCuda() { failUnsupported("the CUDA back end can't be used: this build of gyre has none"); }
+bool hasGpu() {
+    try {
+        engine::openCudaDevice(0);
+        return true;
+    } catch (const Error&) {
+        return false;
+    }
+}
+
+/// Null is the CPU. Half precision means something else on each side, so it doesn't follow a Net across.
+void moveTo(engine::Device* device, NetSettings& settings) {
+    if ((device == nullptr) != (settings.plan.device == nullptr)) settings.plan.halfWeights = false;
+    settings.plan.device = device;
+}
 
 }  // namespace
 
 std::vector<Target> getAvailableTargets(Backend backend) {
+    if (backend == DNN_BACKEND_CUDA && hasGpu()) return {DNN_TARGET_CUDA, DNN_TARGET_CUDA_FP16};
     if (backend != DNN_BACKEND_DEFAULT && backend != DNN_BACKEND_OPENCV) return {};
     return {DNN_TARGET_CPU, DNN_TARGET_CPU_FP16};
 }
 
 std::vector<std::pair<Backend, Target>> getAvailableBackends() {
     std::vector<std::pair<Backend, Target>> pairs;
-    for (const Target target : getAvailableTargets(DNN_BACKEND_OPENCV)) pairs.emplace_back(DNN_BACKEND_OPENCV, target);
+    for (const Backend backend : {DNN_BACKEND_OPENCV, DNN_BACKEND_CUDA}) {
+        for (const Target target : getAvailableTargets(backend)) pairs.emplace_back(backend, target);
+    }
     return pairs;
 }
 
@@ -82,6 +99,14 @@ void Net::forward(std::vector<Tensor>& outputs, const std::vector<std::string>& 
     outputs.assign(results.begin(), results.end());
 }
 
+void Net::setDeviceInput(const DeviceTensor& tensor, const std::string& name) {
+    impl_->borrowInput(impl_->inputIndex(name), tensor);
+}
+
+std::vector<DeviceTensor> Net::forwardOnDevice(const std::vector<std::string>& names) {
+    return impl_->forwardOnDevice(names);
+}
+
 Net Net::clone() const {
     Net copy;
     if (!empty()) *copy.impl_ = impl_->clone();
@@ -89,18 +114,40 @@ Net Net::clone() const {
 }
 
 void Net::setPreferableBackend(int backendId) {
-    if (backendId == DNN_BACKEND_CUDA) refuseCuda();
-    if (backendId != DNN_BACKEND_DEFAULT && backendId != DNN_BACKEND_OPENCV) {
-        failUnsupported("gyre has no back end {}: use DNN_BACKEND_DEFAULT", backendId);
+    const bool isCuda = backendId == DNN_BACKEND_CUDA;
+    if (!isCuda && backendId != DNN_BACKEND_DEFAULT && backendId != DNN_BACKEND_OPENCV) {
+        failUnsupported("gyre has no back end {}: use DNN_BACKEND_DEFAULT or DNN_BACKEND_CUDA", backendId);
     }
+    engine::Device* const device = isCuda ? &engine::openCudaDevice(impl_->settings().cudaDevice) : nullptr;
+    if (device == impl_->settings().plan.device) return;
+    impl_->changeSettings([&](NetSettings& settings) { moveTo(device, settings); });
 }
 
 void Net::setPreferableTarget(int targetId) {
-    if (targetId == DNN_TARGET_CUDA || targetId == DNN_TARGET_CUDA_FP16) refuseCuda();
-    if (targetId != DNN_TARGET_CPU && targetId != DNN_TARGET_CPU_FP16) {
-        failUnsupported("gyre has no target {}: use DNN_TARGET_CPU or DNN_TARGET_CPU_FP16", targetId);
+    const bool isCuda = targetId == DNN_TARGET_CUDA || targetId == DNN_TARGET_CUDA_FP16;
+    if (!isCuda && targetId != DNN_TARGET_CPU && targetId != DNN_TARGET_CPU_FP16) {
+        failUnsupported("gyre has no target {}: use DNN_TARGET_CPU or DNN_TARGET_CUDA, or either with _FP16", targetId);
     }
-    impl_->changeSettings([&](NetSettings& settings) { settings.plan.halfWeights = targetId == DNN_TARGET_CPU_FP16; });
+    engine::Device* const device = isCuda ? &engine::openCudaDevice(impl_->settings().cudaDevice) : nullptr;
+    impl_->changeSettings([&](NetSettings& settings) {
+        settings.plan.device = device;
+        settings.plan.halfWeights = targetId == DNN_TARGET_CPU_FP16 || targetId == DNN_TARGET_CUDA_FP16;
+    });
+}
+
+void Net::setCudaDevice(int number) {
+    if (number < 0) failInput("the number of the GPU is {}, expected 0 or more", number);
+    engine::Device& device = engine::openCudaDevice(number);
+    impl_->changeSettings([&](NetSettings& settings) {
+        settings.cudaDevice = number;
+        moveTo(&device, settings);
+    });
+}
+
+void Net::setCudaStream(CUstream_st* stream) { impl_->setCudaStream(stream); }
+
+void Net::enableCpuFallback(bool enabled) {
+    impl_->changeSettings([&](NetSettings& settings) { settings.mayFallBack = enabled; });
 }
 
 void Net::setNumThreads(int threads) {
@@ -123,7 +170,7 @@ void Net::enableWinograd(bool useWinograd) {
 
 void Net::enableFusion(bool fusion) {
     for (const std::string& name : passNames()) {
-        if (name != engine::kArenaPass) enablePass(name, fusion);
+        if (name != engine::kArenaPass && name != engine::kReplayPass) enablePass(name, fusion);
     }
 }
 

@@ -1,5 +1,6 @@
 #include "dnn/net_impl.hpp"
 
+#include "dnn/device_link.hpp"
 #include "dnn/ports.hpp"
 #include "layers/builtin_operators.hpp"
 
@@ -27,13 +28,15 @@ std::string listNames(const std::vector<TensorInfo>& ports) {
 }
 
 LayerProfile describeStep(const Step& step, double milliseconds) {
+    const BackendNode* const onDevice = step.choice != nullptr ? step.choice->node.get() : nullptr;
     LayerProfile entry{.name = std::string(step.name),
                        .type = std::string(step.node->op->info.name),
-                       .kernel = step.layer->kernelName(),
-                       .device = "cpu",
+                       .kernel = onDevice != nullptr ? onDevice->kernelName() : step.layer->kernelName(),
+                       .device = onDevice != nullptr ? step.context.settings->device->name() : "cpu",
                        .outputShape = {},
                        .flops = step.layer->flops(step.layerInputs(), Outputs(step.outputs)),
-                       .milliseconds = milliseconds};
+                       .milliseconds = milliseconds,
+                       .fallbackReason = step.choice != nullptr ? step.choice->declinedBecause : ""};
     for (const Node* node : step.absorbed) entry.type += fmt::format("+{}", node->op->info.name);
     const auto output = std::ranges::find_if(step.outputs, &TensorSpec::present);
     if (output != step.outputs.end()) entry.outputShape = output->shape;
@@ -48,6 +51,12 @@ bool NetSettings::updatePool() {
     pool = std::make_shared<ThreadPool>(wanted);
     plan.threads = wanted;
     return true;
+}
+
+PlanOptions NetSettings::planOptions() const {
+    PlanOptions options = engine::planOptions(plan, disabled);
+    options.mayFallBack = mayFallBack;
+    return options;
 }
 
 Net NetAccess::netOf(Model model, NetSettings settings) {
@@ -109,7 +118,9 @@ Survey Net::Impl::survey(std::span<const TensorSpec> inputs) {
     if (settings_.updatePool()) requests_.clear();
     const auto take = [&] {
         refresh();
-        return surveyModel(*compiler_, settings_.plan, inputs, inputTensors_, *settings_.pool);
+        Settings onHost = settings_.plan;
+        onHost.device = nullptr;
+        return surveyModel(*compiler_, onHost, inputs, inputTensors_, *settings_.pool);
     };
     const Survey first = take();
     // A user's layer may have turned out to have more outputs.
@@ -120,8 +131,9 @@ void Net::Impl::countUsersOutputs(std::span<const std::string> names) {
     for (const std::string& name : names) {
         const std::optional<ValueId> output = layers_ ? layers_->uncountedOutput(name) : std::nullopt;
         if (!output) continue;
-        Scheduler(compiler_->compile({*output}, settings_.disabled), settings_.planOptions())
-            .outputSpecs(inputViews_, *settings_.pool);
+        PlanOptions onHost = settings_.planOptions();
+        onHost.settings.device = nullptr;
+        Scheduler(compiler_->compile({*output}, settings_.disabled), onHost).outputSpecs(inputViews_, *settings_.pool);
         refresh();
     }
 }
@@ -131,6 +143,20 @@ void Net::Impl::changeSettings(FunctionRef<void(NetSettings&)> change) {
     requests_.clear();
     streamCache_ = nullptr;
     arena_ = std::make_shared<Arena>();
+    if (!deviceLink_) return;
+    if (settings_.plan.device == &deviceLink_->workspace()->device()) return deviceLink_->workspace()->release();
+    deviceLink_ = nullptr;
+    for (TensorView& input : inputViews_) {
+        if (input.device != nullptr) input = {};
+    }
+}
+
+DeviceLink& Net::Impl::deviceLink() {
+    if (settings_.plan.device == nullptr) {
+        failInput("tensors on the GPU need a Net that runs there: call setPreferableBackend(DNN_BACKEND_CUDA) first");
+    }
+    if (!deviceLink_) deviceLink_ = std::make_shared<DeviceLink>(*settings_.plan.device);
+    return *deviceLink_;
 }
 
 size_t Net::Impl::inputIndex(const std::string& name) const {
@@ -142,9 +168,18 @@ size_t Net::Impl::inputIndex(const std::string& name) const {
 
 void Net::Impl::storeInput(size_t index, const Tensor& tensor) {
     Tensor& stored = inputTensors_[index];
-    TensorStorage::recycle(stored, tensor.type(), tensor.shape());
+    if (settings_.plan.device != nullptr) {
+        stored = deviceLink().pinInput(index, tensor.type(), tensor.shape());
+    } else {
+        TensorStorage::recycle(stored, tensor.type(), tensor.shape());
+    }
     if (!tensor.empty()) std::memcpy(stored.data(), tensor.data(), tensor.byteSize());
     inputViews_[index] = TensorView(stored);
+}
+
+void Net::Impl::borrowInput(size_t index, const DeviceTensor& tensor) {
+    inputViews_[index] = deviceLink().borrowInput(index, tensor, inputs_[index]);
+    inputTensors_[index] = {};
 }
 
 std::vector<ValueId> Net::Impl::valuesNamed(const std::string& name) const {
@@ -172,12 +207,28 @@ std::vector<ValueId> Net::Impl::valuesNamed(const std::string& name) const {
 }
 
 std::span<const Tensor> Net::Impl::forward(std::span<const std::string> names, bool wholeNodes) {
+    return run(names, wholeNodes, false);
+}
+
+std::vector<DeviceTensor> Net::Impl::forwardOnDevice(std::span<const std::string> names) {
+    DeviceLink& link = deviceLink();
+    run(names, false, true);
+    return link.takeResults();
+}
+
+std::span<const Tensor> Net::Impl::run(std::span<const std::string> names, bool wholeNodes, bool leavesOnDevice) {
     try {
         refresh();
         if (settings_.updatePool()) requests_.clear();
         Request& request = requestFor(names, wholeNodes);
         const std::span<Tensor> results = request.results.next();
-        request.scheduler->run(inputViews_, results, *settings_.pool);
+        if (deviceLink_) {
+            DeviceExchange& exchange =
+                deviceLink_->beginRun(inputViews_, leavesOnDevice ? results.size() : 0, cudaStream_);
+            request.scheduler->run(inputViews_, results, *settings_.pool, exchange);
+        } else {
+            request.scheduler->run(inputViews_, results, *settings_.pool);
+        }
         return results;
     } catch (const std::bad_alloc&) {
         failResource("out of memory");
@@ -193,7 +244,7 @@ std::vector<LayerProfile> Net::Impl::profile() const {
 }
 
 size_t Net::Impl::arenaBytes() const {
-    size_t bytes = arena_->capacity();
+    size_t bytes = arena_->capacity() + (deviceLink_ ? deviceLink_->workspace()->bytes() : 0);
     for (const Request& request : requests_) bytes += request.scheduler->ownBytes();
     return bytes;
 }
@@ -220,10 +271,11 @@ Net::Impl::Request& Net::Impl::requestFor(std::span<const std::string> names, bo
         values.insert(values.end(), named.begin(), named.begin() + static_cast<int64_t>(counts.back()));
     }
     lastProgram_ = compiler_->compile(values, settings_.disabled);
+    const auto workspace = settings_.plan.device != nullptr ? deviceLink().workspace() : nullptr;
     if (requests_.size() == kRequestsKept) requests_.pop_back();
     requests_.push_front({{names.begin(), names.end()},
                           wholeNodes,
-                          std::make_unique<Scheduler>(lastProgram_, settings_.planOptions(), arena_),
+                          std::make_unique<Scheduler>(lastProgram_, settings_.planOptions(), arena_, workspace),
                           ResultPool(values.size()),
                           std::move(counts)});
     return requests_.front();

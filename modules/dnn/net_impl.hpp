@@ -16,16 +16,20 @@
 
 namespace gyre {
 
+class DeviceLink;
 class StreamCache;
 
 /// What the user has chosen. Clones and streams begin with a copy.
 struct NetSettings {
     /// Makes `pool` and `plan.threads` match `threads`, and says whether they changed.
     bool updatePool();
-    engine::PlanOptions planOptions() const { return engine::planOptions(plan, disabled); }
+    engine::PlanOptions planOptions() const;
 
     /// 0 follows OpenCV.
     int threads = 0;
+    /// The GPU that is used, or would be.
+    int cudaDevice = 0;
+    bool mayFallBack = true;
     engine::Settings plan;
     engine::DisabledPasses disabled;
     std::shared_ptr<engine::ThreadPool> pool;
@@ -58,12 +62,16 @@ public:
     size_t inputIndex(const std::string& name) const;
     /// Copies a tensor that conformInput has passed.
     void storeInput(size_t index, const Tensor& tensor);
+    void borrowInput(size_t index, const DeviceTensor& tensor);
+    /// Tensor() for one that is on a device.
     const Tensor& storedInput(size_t index) const { return inputTensors_[index]; }
 
     /// The values that a name stands for: a tensor, or else each output of a node.
     std::vector<engine::ValueId> valuesNamed(const std::string& name) const;
     /// No names means the model's outputs. A name gives its first value, or all if `wholeNodes`.
     std::span<const Tensor> forward(std::span<const std::string> names, bool wholeNodes = false);
+    std::vector<DeviceTensor> forwardOnDevice(std::span<const std::string> names);
+    void setCudaStream(void* stream) { cudaStream_ = stream; }
     /// How many results each name of the last forward gave.
     const std::vector<size_t>& resultCounts() const { return requests_.front().counts; }
 
@@ -87,6 +95,9 @@ private:
     void setCompiler(std::shared_ptr<const engine::Compiler> compiler);
     /// A user's layer tells how many outputs it has only when it is planned.
     void countUsersOutputs(std::span<const std::string> names);
+    std::span<const Tensor> run(std::span<const std::string> names, bool wholeNodes, bool leavesOnDevice);
+    /// An InputError on the CPU.
+    DeviceLink& deviceLink();
     Request& requestFor(std::span<const std::string> names, bool wholeNodes);
 
     std::shared_ptr<const engine::Compiler> compiler_;
@@ -97,6 +108,9 @@ private:
     std::vector<Tensor> inputTensors_;
     std::vector<engine::TensorView> inputViews_;
     std::shared_ptr<engine::Arena> arena_ = std::make_shared<engine::Arena>();
+    /// Made on first use.
+    std::shared_ptr<DeviceLink> deviceLink_;
+    void* cudaStream_ = nullptr;
     /// The latest is first.
     std::list<Request> requests_;
     /// Keeps folded weights, and so their packed forms, across a change of settings.

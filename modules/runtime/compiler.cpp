@@ -8,6 +8,7 @@ namespace {
 
 constexpr std::string_view kFusionPass = "fusion";
 constexpr std::string_view kInPlacePass = "in-place";
+constexpr std::string_view kRoundTripPass = "round-trips";
 
 }  // namespace
 
@@ -30,7 +31,9 @@ std::vector<Tensor> evaluateNode(const Node& node, std::span<const WeightPtr> in
 std::vector<std::string> optimizationNames() {
     std::vector<std::string> names;
     for (const Pass& pass : graphPasses()) names.emplace_back(pass.name);
-    for (const std::string_view name : {kFusionPass, kInPlacePass, kArenaPass}) names.emplace_back(name);
+    for (const std::string_view name : {kFusionPass, kInPlacePass, kArenaPass, kRoundTripPass, kReplayPass}) {
+        names.emplace_back(name);
+    }
     return names;
 }
 
@@ -38,7 +41,9 @@ PlanOptions planOptions(const Settings& settings, const DisabledPasses& disabled
     return {.settings = settings,
             .fuse = !disabled.contains(kFusionPass),
             .inPlace = !disabled.contains(kInPlacePass),
-            .shareArena = !disabled.contains(kArenaPass)};
+            .shareArena = !disabled.contains(kArenaPass),
+            .avoidRoundTrips = !disabled.contains(kRoundTripPass),
+            .replay = !disabled.contains(kReplayPass)};
 }
 
 std::shared_ptr<const Program> Compiler::compile(const std::vector<ValueId>& outputs,

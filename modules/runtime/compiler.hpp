@@ -19,6 +19,7 @@ using DisabledPasses = std::set<std::string, std::less<>>;
 /// Those that rewrite the graph, and then the planner's.
 std::vector<std::string> optimizationNames();
 inline constexpr std::string_view kArenaPass = "arena";
+inline constexpr std::string_view kReplayPass = "replay";
 
 PlanOptions planOptions(const Settings& settings, const DisabledPasses& disabled);
 

@@ -50,7 +50,9 @@ public:
         for (size_t index = 0; index < steps_.size(); ++index) {
             Step& step = steps_[index].step;
             try {
-                if (step.layer) step.layer->finalize(step.layerInputs(), Outputs(step.outputs));
+                // On a device that waits for prepareForDevice, which knows the steps that stay on the CPU.
+                const bool runsHere = draft_.options.settings.device == nullptr || endsStage(index);
+                if (step.layer && runsHere) step.layer->finalize(step.layerInputs(), Outputs(step.outputs));
             } catch (...) {
                 rethrowAt(step, blameModel);
             }

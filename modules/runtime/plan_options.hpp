@@ -12,6 +12,13 @@ struct PlanOptions {
     bool inPlace = true;
     /// Buffers share one arena by lifetime. Apart, each is an allocation whose bounds a memory checker can see.
     bool shareArena = true;
+
+    /// On a device: steps without a node run on the CPU, rather than being refused.
+    bool mayFallBack = true;
+    /// So do a few small steps between those.
+    bool avoidRoundTrips = true;
+    /// The work is captured and replayed. Otherwise each node is waited for, and so has a time of its own.
+    bool replay = true;
 };
 
 }  // namespace gyre::engine

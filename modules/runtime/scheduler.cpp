@@ -1,6 +1,7 @@
 #include "runtime/scheduler.hpp"
 
 #include "core/subgraph_runner.hpp"
+#include "runtime/device/executor.hpp"
 #include "runtime/planner.hpp"
 
 #include <algorithm>
@@ -20,12 +21,15 @@ public:
     void enter(std::span<const TensorView> captures, ThreadPool& pool) {
         std::ranges::copy(captures, inputs_.end() - static_cast<std::ptrdiff_t>(captures.size()));
         pool_ = &pool;
+        captureCount_ = captures.size();
+        exchange_.unchangedInputs = 0;
     }
 
     std::span<const Tensor> run(std::span<const TensorView> inputs) override {
         std::ranges::copy(inputs, inputs_.begin());
         const std::span<Tensor> outputs = results_.next();
-        scheduler_.run(inputs_, outputs, *pool_);
+        scheduler_.run(inputs_, outputs, *pool_, exchange_);
+        exchange_.unchangedInputs = captureCount_;
         return outputs;
     }
 
@@ -45,33 +49,69 @@ public:
         return scheduler_.program().graph.inputs[input].shape.value_or(Shape()).size();
     }
 
-    size_t bytes() const { return scheduler_.arena_->capacity() + scheduler_.ownBytes(); }
+    size_t bytes() const {
+        const size_t onDevice = scheduler_.executor_ ? scheduler_.executor_->workspace().bytes() : 0;
+        return scheduler_.arena_->capacity() + onDevice + scheduler_.ownBytes();
+    }
 
 private:
     Scheduler scheduler_;
     std::vector<TensorView> inputs_;
     ResultPool results_;
     ThreadPool* pool_ = nullptr;
+    size_t captureCount_ = 0;
+    DeviceExchange exchange_;
 };
 
-Scheduler::Scheduler(std::shared_ptr<const Program> program, const PlanOptions& options, std::shared_ptr<Arena> arena)
+Scheduler::Scheduler(std::shared_ptr<const Program> program, const PlanOptions& options, std::shared_ptr<Arena> arena,
+                     std::shared_ptr<DeviceWorkspace> workspace)
     : program_(std::move(program)),
       options_(options),
       arena_(std::move(arena)),
-      addresses_(static_cast<size_t>(firstRegister(*program_))) {}
+      addresses_(static_cast<size_t>(firstRegister(*program_))) {
+    Device* const device = options.settings.device;
+    if (device == nullptr) return;
+    if (!workspace) workspace = makeWorkspace(device);
+    executor_ = std::make_unique<DeviceExecutor>(*program_, options_, std::move(workspace));
+}
 
-Scheduler::~Scheduler() = default;
+Scheduler::~Scheduler() {
+    if (executor_) executor_->workspace().waitQuietly();
+}
 
 void Scheduler::run(std::span<const TensorView> inputs, std::span<Tensor> outputs, ThreadPool& pool) {
+    DeviceExchange throughHost;
+    run(inputs, outputs, pool, throughHost);
+}
+
+void Scheduler::run(std::span<const TensorView> inputs, std::span<Tensor> outputs, ThreadPool& pool,
+                    DeviceExchange& exchange) {
+    for (size_t k = 0; k < inputs.size(); ++k) addresses_[inputBase(k)] = inputs[k].data;
+    if (!executor_) return runStages(inputs, outputs, pool);
+    try {
+        executor_->begin(inputs, addresses_, exchange);
+        runStages(inputs, outputs, pool);
+        executor_->finish(*trail_.back());
+    } catch (...) {
+        executor_->workspace().waitQuietly();
+        throw;
+    }
+}
+
+void Scheduler::runStages(std::span<const TensorView> inputs, std::span<Tensor> outputs, ThreadPool& pool) {
     const auto startTime = std::chrono::steady_clock::now();
     const uint64_t startTicks = readTicks();
     trail_.clear();
-    for (size_t k = 0; k < inputs.size(); ++k) addresses_[inputBase(k)] = inputs[k].data;
 
     for (const PlanCache::Entry* entry = firstStage(inputs, pool);;) {
         Stage& stage = *trail_.emplace_back(entry->stage);
         prepareMemory(stage, outputs);
-        stage.run(addresses_, pool);
+        if (executor_) {
+            executor_->run(stage, addresses_, pool);
+        } else {
+            bindAll(stage.bindings, addresses_);
+            runSteps(stage.steps, pool);
+        }
         if (stage.ending == Stage::Ending::Finished) break;
         entry =
             stage.ending == Stage::Ending::Value ? stageAfterValue(*entry, pool) : stageAfterDynamicStep(*entry, pool);
@@ -98,12 +138,22 @@ void Scheduler::forEachStep(FunctionRef<void(const Step&, double)> visit) const 
 }
 
 size_t Scheduler::ownBytes() const {
-    size_t bytes = 0;
+    size_t bytes = executor_ ? executor_->ownBytes() : 0;
     for (const Register& entry : registers_) bytes += entry.storage.capacity();
     for (const auto& [node, subgraphs] : subgraphs_) {
         for (const auto& subgraph : subgraphs.owned) bytes += subgraph->bytes();
     }
     return bytes;
+}
+
+const PlanCache::Entry* Scheduler::plan(const Frontier& start, size_t depth, ThreadPool& pool) {
+    std::shared_ptr<Stage> stage = planStage(*program_, start, options_, pool);
+    if (executor_) {
+        prepareForDevice(*stage, *program_, options_, program_->hasFixedShapes && depth == 0);
+        // The cache may drop a stage whose work is still queued.
+        executor_->workspace().wait();
+    }
+    return cache_.insert(std::move(stage), depth);
 }
 
 const PlanCache::Entry* Scheduler::firstStage(std::span<const TensorView> inputs, ThreadPool& pool) {
@@ -120,7 +170,7 @@ const PlanCache::Entry* Scheduler::firstStage(std::span<const TensorView> inputs
         if (!inputs[k].present()) failInput("the input '{}' is not set", program_->variables[variable].value->name);
         start.values.push_back({variable, TensorSpec(inputs[k].type, inputs[k].shape), inputBase(k)});
     }
-    return cache_.insert(planStage(*program_, start, options_, pool), 0);
+    return plan(start, 0, pool);
 }
 
 const PlanCache::Entry* Scheduler::stageAfterValue(const PlanCache::Entry& previous, ThreadPool& pool) {
@@ -134,7 +184,7 @@ const PlanCache::Entry* Scheduler::stageAfterValue(const PlanCache::Entry& previ
     if (!value.empty()) std::memcpy(value.data(), needed.data, needed.byteSize());
     Frontier start = stage.next;
     start.values.push_back({.variable = stage.results[0].variable, .weight = makeWeight(value)});
-    return cache_.insert(planStage(*program_, start, options_, pool), trail_.size());
+    return plan(start, trail_.size(), pool);
 }
 
 const PlanCache::Entry* Scheduler::stageAfterDynamicStep(const PlanCache::Entry& previous, ThreadPool& pool) {
@@ -150,6 +200,7 @@ const PlanCache::Entry* Scheduler::stageAfterDynamicStep(const PlanCache::Entry&
         if (result.type() != DataType::Undefined && !TensorStorage::hasSlack(result)) result = result.clone();
         registerAt(stage.results[k].base).result = result;
         addresses_[stage.results[k].base] = result.data();
+        if (executor_) executor_->noteOnHost(stage.results[k].base, result.byteSize());
         cache_.addToKey(result.type(), result.shape());
     }
     if (const auto* entry = cache_.find()) return entry;
@@ -160,7 +211,7 @@ const PlanCache::Entry* Scheduler::stageAfterDynamicStep(const PlanCache::Entry&
         start.values.push_back(stage.results[k]);
         start.values.back().spec = TensorSpec(results[k].type(), results[k].shape());
     }
-    return cache_.insert(planStage(*program_, start, options_, pool), trail_.size());
+    return plan(start, trail_.size(), pool);
 }
 
 std::vector<Tensor> Scheduler::runDynamicStep(Step& step, ThreadPool& pool) {

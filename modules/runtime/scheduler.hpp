@@ -11,12 +11,17 @@
 
 namespace gyre::engine {
 
+class DeviceExecutor;
+class DeviceWorkspace;
+struct DeviceExchange;
+
 /// Runs one program, planning for each new set of shapes. It serves one thread at a time, and a fault leaves it usable.
 class Scheduler {
 public:
-    /// Schedulers that never run at the same time may share an arena.
+    /// Schedulers that never run at the same time may share an arena, and a workspace on Settings::device.
     Scheduler(std::shared_ptr<const Program> program, const PlanOptions& options,
-              std::shared_ptr<Arena> arena = std::make_shared<Arena>());
+              std::shared_ptr<Arena> arena = std::make_shared<Arena>(),
+              std::shared_ptr<DeviceWorkspace> workspace = nullptr);
     Scheduler(const Scheduler&) = delete;
     Scheduler& operator=(const Scheduler&) = delete;
     ~Scheduler();
@@ -27,6 +32,8 @@ public:
     /// memory if it is unshared and has the right type and shape (see ResultPool), and then a run with a cached plan
     /// allocates nothing. After a fault the outputs hold anything.
     void run(std::span<const TensorView> inputs, std::span<Tensor> outputs, ThreadPool& pool);
+    /// The same with a device, where tensors may come from there or stay there.
+    void run(std::span<const TensorView> inputs, std::span<Tensor> outputs, ThreadPool& pool, DeviceExchange& exchange);
 
     /// What run would give, without running. It is empty if that depends on the inputs' values.
     std::vector<TensorSpec> outputSpecs(std::span<const TensorView> inputs, ThreadPool& pool);
@@ -51,6 +58,8 @@ private:
         std::vector<SubgraphRunner*> runners;
     };
 
+    void runStages(std::span<const TensorView> inputs, std::span<Tensor> outputs, ThreadPool& pool);
+    const PlanCache::Entry* plan(const Frontier& start, size_t depth, ThreadPool& pool);
     const PlanCache::Entry* firstStage(std::span<const TensorView> inputs, ThreadPool& pool);
     const PlanCache::Entry* stageAfterValue(const PlanCache::Entry& previous, ThreadPool& pool);
     const PlanCache::Entry* stageAfterDynamicStep(const PlanCache::Entry& previous, ThreadPool& pool);
@@ -61,6 +70,8 @@ private:
     std::shared_ptr<const Program> program_;
     PlanOptions options_;
     std::shared_ptr<Arena> arena_;
+    /// Null on the CPU. Its queue outlives the captures in the plans.
+    std::unique_ptr<DeviceExecutor> executor_;
     PlanCache cache_;
     std::vector<void*> addresses_;
     std::vector<Register> registers_;

@@ -25,12 +25,15 @@ void rethrowAt(const Step& step, bool blameModel) {
     fail(blameModel && fault == Fault::Input ? Fault::Model : fault, message);
 }
 
-void Stage::run(std::span<void* const> addresses, ThreadPool& pool) {
-    for (Binding& binding : bindings) {
+void bindAll(std::span<Stage::Binding> bindings, std::span<void* const> addresses) {
+    for (Stage::Binding& binding : bindings) {
         if (binding.address == addresses[binding.base]) continue;
         binding.address = addresses[binding.base];
         for (const auto& [pointer, offset] : binding.offsets) *pointer = static_cast<char*>(binding.address) + offset;
     }
+}
+
+void runSteps(std::span<Step> steps, ThreadPool& pool) {
     uint64_t time = readTicks();
     for (Step& step : steps) {
         try {

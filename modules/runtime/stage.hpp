@@ -13,6 +13,8 @@
 
 namespace gyre::engine {
 
+struct DeviceStage;
+
 /// A position in a run's table of addresses: the arena, each input, each output, and then the registers, which hold
 /// what one stage leaves for the next.
 using BaseId = int32_t;
@@ -56,6 +58,8 @@ struct Step {
     const Node* node = nullptr;
     std::string_view name{};
     std::vector<const Node*> absorbed{};
+    /// Set in a plan for a device.
+    const BackendChoice* choice = nullptr;
 };
 
 /// A cheap clock of unknown rate.
@@ -85,9 +89,6 @@ struct Stage {
         size_t bytes;
     };
 
-    /// Points the steps at these addresses, and runs all but `last`.
-    void run(std::span<void* const> addresses, ThreadPool& pool);
-
     std::vector<Step> steps;
     std::vector<Binding> bindings;
     size_t arenaBytes = 0;
@@ -107,6 +108,15 @@ struct Stage {
     /// What the steps point into.
     std::vector<WeightPtr> weights;
     std::vector<Tensor> constants;
+
+    /// Set in a plan for a device.
+    std::shared_ptr<DeviceStage> onDevice;
 };
+
+/// Points the steps at these addresses, which are by base.
+void bindAll(std::span<Stage::Binding> bindings, std::span<void* const> addresses);
+
+/// On the CPU.
+void runSteps(std::span<Step> steps, ThreadPool& pool);
 
 }  // namespace gyre::engine

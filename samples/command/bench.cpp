@@ -94,8 +94,9 @@ void printLayers(const std::vector<LayerProfile>& layers) {
     fmt::print("\n{}{:{}}  {:<{}}  device  {:<22}  name\n", heading, "", typeWidth - 8, "kernel", kernelWidth,
                "output");
     for (const LayerProfile& layer : layers) {
-        fmt::print("{}  {:<{}}  {:<{}}  {:<6}  {:<22}  {}\n", figures(layer), layer.type, typeWidth, layer.kernel,
-                   kernelWidth, layer.device, toString(layer.outputShape), layer.name);
+        fmt::print("{}  {:<{}}  {:<{}}  {:<6}  {:<22}  {}{}\n", figures(layer), layer.type, typeWidth, layer.kernel,
+                   kernelWidth, layer.device, toString(layer.outputShape), layer.name,
+                   layer.fallbackReason.empty() ? "" : " (on the CPU: " + layer.fallbackReason + ")");
     }
 
     std::multimap<double, std::string, std::greater<>> slowestFirst;
@@ -127,6 +128,7 @@ Json toJson(const Report& report, bool withLayers) {
                                   {"type", layer.type},
                                   {"kernel", layer.kernel},
                                   {"device", layer.device},
+                                  {"fallback_reason", layer.fallbackReason},
                                   {"output_shape", command::toJson(layer.outputShape)},
                                   {"ms", layer.milliseconds},
                                   {"share", ratio(layer.milliseconds, total)},
@@ -151,10 +153,14 @@ void bench(const ModelOptions& model, const BenchOptions& options) {
         net.forward(outputs);
     };
     report.firstCallMilliseconds = timeCalls(call, kWarmUpShare * options.seconds, kWarmUpCalls).front();
-    checkFallback(net, model);
     report.times = timeCalls(call, options.seconds, kFewestTimedCalls);
     std::ranges::sort(report.times);
     report.arenaBytes = net.arenaBytes();
+    if (options.layers && model.backend == "cuda") {
+        // The layers of a replayed graph have no times of their own.
+        net.enablePass("replay", false);
+        call();
+    }
     if (options.layers) report.layers = medianProfile(net, call, options.seconds);
 
     if (options.json) return printJson(toJson(report, options.layers));

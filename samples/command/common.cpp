@@ -10,7 +10,8 @@ Net loadNet(const ModelOptions& model) {
     Net net = readNetFromONNX(model.path);
     const bool isHalf = model.precision == "fp16";
     if (model.backend == "cuda") {
-        net.setPreferableBackend(DNN_BACKEND_CUDA);
+        net.setCudaDevice(model.gpu);
+        net.enableCpuFallback(!model.noFallback);
         net.setPreferableTarget(isHalf ? DNN_TARGET_CUDA_FP16 : DNN_TARGET_CUDA);
     } else if (isHalf) {
         net.setPreferableTarget(DNN_TARGET_CPU_FP16);
@@ -33,15 +34,6 @@ std::vector<NamedTensor> readInputs(const std::vector<NamedFile>& files) {
     inputs.reserve(files.size());
     for (const NamedFile& file : files) inputs.push_back({file.name, readTensor(file.path)});
     return inputs;
-}
-
-void checkFallback(const Net& net, const ModelOptions& model) {
-    if (!model.noFallback || model.backend == "cpu") return;
-    std::string layers;
-    for (const LayerProfile& layer : net.profile()) {
-        if (layer.device == "cpu") layers += "\n  " + layer.type + " '" + layer.name + "'";
-    }
-    if (!layers.empty()) throw UnsupportedError("--no-fallback is set, but these layers stay on the CPU:" + layers);
 }
 
 void writeOutputs(const std::string& folder, const std::map<std::size_t, Tensor>& outputs) {

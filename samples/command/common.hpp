@@ -19,9 +19,6 @@ Net loadNet(const ModelOptions& model);
 
 std::vector<NamedTensor> readInputs(const std::vector<NamedFile>& files);
 
-/// After a forward: enforces --no-fallback.
-void checkFallback(const Net& net, const ModelOptions& model);
-
 /// Creates the folder, and writes output_N.npy for each number N: all of them or none.
 void writeOutputs(const std::string& folder, const std::map<std::size_t, Tensor>& outputs);
 

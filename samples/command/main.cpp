@@ -18,6 +18,7 @@ void addModelOptions(CLI::App& command, ModelOptions& model) {
     CLI::App& group = *command.add_option_group("Engine");
     group.add_option("--threads", model.threads, "By default, one for each core")->check(CLI::Range(0, kMaxThreads));
     group.add_option("--backend", model.backend, "Where to run")->check(CLI::IsMember({"cpu", "cuda"}));
+    group.add_option("--gpu", model.gpu, "With cuda: which GPU, by its number")->check(CLI::NonNegativeNumber);
     group.add_option("--precision", model.precision, "fp16 stores weights in half precision where that is faster")
         ->check(CLI::IsMember({"fp32", "fp16"}));
     group.add_flag("--no-fallback", model.noFallback, "With cuda: refuse to leave a layer on the CPU");

@@ -17,6 +17,7 @@ struct ModelOptions {
     std::string path;
     int threads = 0;
     std::string backend = "cpu";
+    int gpu = 0;
     std::string precision = "fp32";
     bool noFallback = false;
     bool saveMemory = false;

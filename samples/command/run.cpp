@@ -7,7 +7,6 @@ void run(const ModelOptions& model, const RunOptions& options) {
     for (const NamedTensor& input : readInputs(options.inputs)) net.setInput(input.tensor, input.name);
     std::vector<Tensor> outputs;
     net.forward(outputs);
-    checkFallback(net, model);
 
     std::map<std::size_t, Tensor> numbered;
     for (std::size_t number = 0; number < outputs.size(); ++number) numbered[number] = outputs[number];

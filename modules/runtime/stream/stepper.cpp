@@ -67,7 +67,9 @@ void Stepper::viewState(const StreamState& state, std::vector<TensorView>& views
     const std::vector<size_t>& paired = model_->roles().states;
     views.resize(given_->size() + state.tensors.size() - paired.size());
     for (size_t k = 0; k < state.tensors.size(); ++k) {
-        point(views[k < paired.size() ? paired[k] : given_->size() + k - paired.size()], state.tensors[k]);
+        TensorView& view = views[k < paired.size() ? paired[k] : given_->size() + k - paired.size()];
+        point(view, state.tensors[k]);
+        view.device = state.isOnDevice(k) ? model_->device() : nullptr;
     }
 }
 
@@ -85,6 +87,7 @@ void Stepper::begin(std::span<const Tensor> frames) {
     const size_t count = program_->program->outputs.size();
     if (results_.size() != count) generations_ = ResultPool(count);
     results_ = generations_.next();
+    exchange_.outputs.clear();
 }
 
 void Stepper::startWithZeros() {
@@ -119,7 +122,30 @@ void Stepper::chooseProgram() {
                           model_->model().graph.outputs.size());
 }
 
+/// The state stays on the side that computes it. Pairs that the first step has yet to find come to the host.
+void Stepper::keepStateOnDevice() {
+    const size_t ownCount = model_->model().graph.outputs.size();
+    const std::vector<size_t>& sources = state_.steps == 0 ? model_->roles().sources : state_.sources;
+    std::vector<DeviceExchange::Output>& outputs = exchange_.outputs;
+    outputs.resize(ownCount);
+    for (const size_t source : sources) outputs[source].wanted = Destination::Either;
+    // If all are state, the caller may get a copy of the first.
+    if (ownCount > 0 && std::ranges::count(outputs, Destination::Host, &DeviceExchange::Output::wanted) == 0) {
+        outputs[0].wanted = Destination::Host;
+    }
+    outputs.resize(results_.size(), {.wanted = Destination::Either});
+    StreamState& next = state_.steps == 0 ? first_ : state_;
+    next.onDevice.resize(next.tensors.size());
+}
+
+void Stepper::moveStateToHost() {
+    if (state_.onDevice.empty()) return;
+    state_ = onHost(*model_, state_);
+    viewState(state_, inputs_);
+}
+
 void Stepper::run() {
+    if (model_->device() != nullptr) keepStateOnDevice();
     model_->withRunner(*program_, [&](Workspace::Runner& runner) {
         for (size_t k = 0; k < frames_.size(); ++k) {
             if (TensorStorage::hasSlack(frames_[k])) continue;
@@ -130,7 +156,7 @@ void Stepper::run() {
             inputs_[input].data = copy.data();
         }
         try {
-            runner.scheduler.run(inputs_, results_, model_->pool());
+            runner.scheduler.run(inputs_, results_, model_->pool(), exchange_);
         } catch (...) {
             const CaughtFault caught = caughtFault();
             fail(caught.fault, caught.message + noteOnZeros());
@@ -194,12 +220,18 @@ void Stepper::settle() {
 void Stepper::commit(std::span<Tensor> outputs) noexcept {
     if (state_.steps == 0) state_ = std::move(first_);
     std::ranges::copy(results_.first(outputs.size()), outputs.begin());
-    auto tensor = state_.tensors.begin();
+    size_t tensor = 0;
+    const auto renewFrom = [&](size_t result) {
+        const bool isOnDevice = !exchange_.outputs.empty() && !isMissing(exchange_.outputs[result].onDevice);
+        if (!state_.onDevice.empty()) state_.onDevice[tensor] = isOnDevice;
+        state_.tensors[tensor++] = isOnDevice ? exchange_.outputs[result].onDevice : results_[result];
+    };
     for (const size_t source : state_.sources) {
-        *tensor++ = results_[source];
+        renewFrom(source);
         outputs[source] = Tensor();
     }
-    std::ranges::copy(results_.subspan(outputs.size()), tensor);
+    for (size_t result = outputs.size(); result < results_.size(); ++result) renewFrom(result);
+    exchange_.outputs.clear();
     // A restored count may be anything, and 0 means that there is no state yet.
     state_.steps = std::max(state_.steps, state_.steps + 1);
 }

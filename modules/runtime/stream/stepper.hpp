@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/device/exchange.hpp"
 #include "runtime/stream/stream_state.hpp"
 
 namespace gyre::engine {
@@ -25,6 +26,8 @@ public:
 
     /// Fills results(). A batch may do that instead, from the rest of this group.
     void run();
+    /// Batches are joined in the host's memory.
+    void moveStateToHost();
     const StreamProgram& program() const { return *program_; }
     std::span<const TensorView> inputs() const { return inputs_; }
     std::span<Tensor> results() { return results_; }
@@ -40,6 +43,7 @@ private:
     void viewState(const StreamState& state, std::vector<TensorView>& views) const;
     void startWithZeros();
     void chooseProgram();
+    void keepStateOnDevice();
     void findSources();
     /// For a fault of the first step, whose cause is often an input that the user forgot.
     std::string noteOnZeros() const;
@@ -58,6 +62,8 @@ private:
     /// The state is one generation of these, and the step writes the other.
     ResultPool generations_{0};
     std::span<Tensor> results_;
+    /// Has the results that the step left on a device, in place of those above.
+    DeviceExchange exchange_;
 };
 
 }  // namespace gyre::engine

@@ -2,6 +2,7 @@
 
 #include "graph/passes.hpp"
 #include "graph/trace/recurrence.hpp"
+#include "runtime/device/workspace.hpp"
 #include "runtime/stream/fingerprint.hpp"
 
 #include <algorithm>
@@ -61,9 +62,9 @@ std::shared_ptr<const Model> withoutDeadCode(const Compiler& compiler) {
     return model;
 }
 
-Workspace::Runner::Runner(const StreamProgram& source, const PlanOptions& options, const std::shared_ptr<Arena>& arena)
+Workspace::Runner::Runner(const StreamProgram& source, const PlanOptions& options, const Workspace& workspace)
     : program(source),
-      scheduler(source.program, options, arena),
+      scheduler(source.program, options, workspace.arena, workspace.onDevice),
       staged(source.model->graph.inputs.size()),
       inputs(staged.size()),
       outputs(source.model->graph.outputs.size()) {}
@@ -166,6 +167,15 @@ std::shared_ptr<const BatchLayout> StreamModel::batchLayout(const StreamProgram&
 }
 
 void StreamModel::withRunner(const StreamProgram& program, FunctionRef<void(Workspace::Runner&)> use) {
+    withWorkspace([&](Workspace& workspace) {
+        for (Workspace::Runner& runner : workspace.runners) {
+            if (&runner.program == &program) return use(runner);
+        }
+        use(workspace.runners.emplace_back(program, setup_.options, workspace));
+    });
+}
+
+void StreamModel::withWorkspace(FunctionRef<void(Workspace&)> use) {
     // Moving a node between lists neither allocates nor throws.
     struct Loan {
         explicit Loan(StreamModel& lender) : owner(lender) {
@@ -186,10 +196,8 @@ void StreamModel::withRunner(const StreamProgram& program, FunctionRef<void(Work
     } loan(*this);
 
     Workspace& workspace = loan.held.front();
-    for (Workspace::Runner& runner : workspace.runners) {
-        if (&runner.program == &program) return use(runner);
-    }
-    use(workspace.runners.emplace_back(program, setup_.options, workspace.arena));
+    if (!workspace.onDevice && device() != nullptr) workspace.onDevice = makeWorkspace(device());
+    use(workspace);
 }
 
 }  // namespace gyre::engine

@@ -34,7 +34,7 @@ struct StreamProgram {
 /// What a step needs only while it runs, so that a thousand streams on two threads have two of these.
 struct Workspace {
     struct Runner {
-        Runner(const StreamProgram& source, const PlanOptions& options, const std::shared_ptr<Arena>& arena);
+        Runner(const StreamProgram& source, const PlanOptions& options, const Workspace& workspace);
 
         const StreamProgram& program;
         Scheduler scheduler;
@@ -45,6 +45,8 @@ struct Workspace {
     };
 
     std::shared_ptr<Arena> arena = std::make_shared<Arena>();
+    /// Null on the CPU.
+    std::shared_ptr<DeviceWorkspace> onDevice;
     std::list<Runner> runners;
 };
 
@@ -67,6 +69,7 @@ public:
     const Carriers& carriers() const { return carriers_; }
     ThreadPool& pool() const { return *setup_.pool; }
     size_t memoryLimit() const { return setup_.options.settings.memoryLimit; }
+    Device* device() const { return setup_.options.settings.device; }
     uint64_t fingerprint();
 
     /// `inputs` are the model's own; some may be absent.
@@ -77,8 +80,9 @@ public:
     /// `inputs` are one stream's, for that program.
     std::shared_ptr<const BatchLayout> batchLayout(const StreamProgram& program, std::span<const TensorView> inputs);
 
-    /// Lends the caller a runner.
+    /// These lend the caller one that nobody else is using.
     void withRunner(const StreamProgram& program, FunctionRef<void(Workspace::Runner&)> use);
+    void withWorkspace(FunctionRef<void(Workspace&)> use);
 
 private:
     void findCarriers();

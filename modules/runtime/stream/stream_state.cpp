@@ -1,6 +1,7 @@
 #include "runtime/stream/stream_state.hpp"
 
 #include "graph/trace/recurrence.hpp"
+#include "runtime/device/workspace.hpp"
 #include "runtime/stream/pairing.hpp"
 #include "runtime/stream/saved_state.hpp"
 
@@ -83,10 +84,21 @@ private:
 
 }  // namespace
 
+StreamState onHost(StreamModel& model, StreamState state) {
+    for (size_t k = 0; k < state.tensors.size(); ++k) {
+        if (!state.isOnDevice(k)) continue;
+        Tensor& tensor = state.tensors[k];
+        model.withWorkspace([&](Workspace& workspace) { tensor = workspace.onDevice->download(tensor); });
+    }
+    state.onDevice.clear();
+    return state;
+}
+
 std::vector<unsigned char> saveState(StreamModel& model, const StreamState& state) {
     const Model& source = model.model();
     SavedState saved{model.fingerprint(), state.steps};
-    auto tensor = state.tensors.begin();
+    const std::vector<Tensor> tensors = onHost(model, state).tensors;
+    auto tensor = tensors.begin();
     for (size_t k = 0; k < model.roles().states.size(); ++k, ++tensor) {
         if (tensor->type() == DataType::Undefined) continue;
         const ValueId input = source.graph.inputs[model.roles().states[k]].value;

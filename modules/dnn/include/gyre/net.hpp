@@ -13,6 +13,9 @@
 #include <utility>
 #include <vector>
 
+/// A cudaStream_t points to one.
+struct CUstream_st;  // NOLINT(readability-identifier-naming)
+
 namespace gyre {
 
 /// Numbered as in cv::dnn. The default and "OpenCV" back ends are both gyre's own CPU engine. See
@@ -30,7 +33,7 @@ enum Backend {
 };
 
 /// Numbered as in cv::dnn. With DNN_TARGET_CPU_FP16, layers that are bound by reading their weights store them in half
-/// precision; sums stay float32.
+/// precision; with DNN_TARGET_CUDA_FP16, so are the operands of products. Sums stay float32.
 enum Target {
     DNN_TARGET_CPU = 0,
     DNN_TARGET_OPENCL = 1,
@@ -45,6 +48,7 @@ enum Target {
     DNN_TARGET_CPU_FP16 = 10,
 };
 
+/// Asking about CUDA loads its driver and libraries.
 GYRE_API std::vector<std::pair<Backend, Target>> getAvailableBackends();
 GYRE_API std::vector<Target> getAvailableTargets(Backend backend);
 
@@ -79,10 +83,23 @@ struct LayerProfile {
     std::string name;
     std::string type;
     std::string kernel;
+    /// "cpu", or as in "cuda:0".
     std::string device;
     Shape outputShape;
     std::int64_t flops = 0;
+    /// Steps that a GPU runs in a row give their time to the last of them, unless the pass "replay" is off.
     double milliseconds = 0;
+    /// Why a Net that runs on a GPU left this step on the CPU.
+    std::string fallbackReason{};
+};
+
+/// A contiguous row-major array in a GPU's memory.
+struct DeviceTensor {
+    DataType type = DataType::Undefined;
+    Shape shape{};
+    void* data = nullptr;
+    /// Keeps `data` alive, if set.
+    std::shared_ptr<void> owner{};
 };
 
 /// A model, ready to run. Copies share everything, as in OpenCV, and serve one thread at a time: see clone().
@@ -111,6 +128,16 @@ public:
     void forward(std::vector<std::vector<cv::Mat>>& outputBlobs, const std::vector<std::string>& outBlobNames);
     /// Computes the named tensors, or all the model's outputs, with their exact types and shapes.
     void forward(std::vector<Tensor>& outputs, const std::vector<std::string>& names = {});
+
+    // Tensors that stay on the GPU. A forward that takes or gives one runs in the order of setCudaStream's stream.
+
+    /// Copies and converts nothing: each forward reads the tensor as it then is, until the input is set again.
+    void setDeviceInput(const DeviceTensor& tensor, const std::string& name = "");
+    /// Computes the named tensors, or all the model's outputs, and may return before the GPU has. A result is the
+    /// caller's while its `owner` is held; after that a later forward may overwrite it.
+    std::vector<DeviceTensor> forwardOnDevice(const std::vector<std::string>& names = {});
+    /// Null, the default, is CUDA's legacy default stream. Clones don't inherit it.
+    void setCudaStream(CUstream_st* stream);
 
     // Layers. Id 0 gives the inputs; then come an imported model's nodes, an "Identity" for each of its outputs that no
     // node is named after, and the layers that were added.
@@ -189,9 +216,14 @@ public:
     Stream openStream() const;
     Stream openStream(const StreamOptions& options) const;
 
-    /// A back end that can't be used is an UnsupportedError that says why, and changes nothing.
+    /// Each of these three moves the Net to the CPU or the GPU, as it implies. One that can't be used is an
+    /// UnsupportedError that says why, and changes nothing.
     void setPreferableBackend(int backendId);
     void setPreferableTarget(int targetId);
+    /// By CUDA's numbering. The default is 0.
+    void setCudaDevice(int number);
+    /// Off, a layer that the GPU can't run is an UnsupportedError, unless it only computes shapes.
+    void enableCpuFallback(bool enabled);
     /// 0, the default, follows cv::getNumThreads().
     void setNumThreads(int threads);
     /// Limits a forward's tensors and scratch memory. 0, the default, is whatever the process may still allocate.
@@ -199,7 +231,7 @@ public:
     /// Off, no weight is held in a form larger than the model's, at some cost in speed.
     void enableWinograd(bool useWinograd);
     /// Switches every optimising pass, or one of passNames(). Results agree to rounding either way. enableFusion leaves
-    /// "arena" alone, without which every tensor has memory of its own.
+    /// two alone: "arena", without which every tensor has memory of its own, and "replay".
     void enableFusion(bool fusion);
     void enablePass(const std::string& name, bool enabled);
     static std::vector<std::string> passNames();

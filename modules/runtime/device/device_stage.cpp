@@ -1,0 +1,169 @@
+#include "runtime/device/device_stage.hpp"
+
+#include "core/memory.hpp"
+#include "runtime/device/half_storage.hpp"
+#include "runtime/device/round_trips.hpp"
+
+#include <algorithm>
+
+namespace gyre::engine {
+namespace {
+
+/// On a few integers that the run has yet to give, such as a size that is an input.
+bool isShapeArithmetic(const Step& step) {
+    const auto couldBeShape = [](const TensorView& view) {
+        return !view.present() || (!contains(kFloats, view.type) && view.total() <= 2 * int64_t{Shape::kMaxRank});
+    };
+    return std::ranges::all_of(step.inputs, couldBeShape) && std::ranges::all_of(step.outputs, couldBeShape);
+}
+
+class Preparer {
+public:
+    Preparer(Stage& stage, const PlanOptions& options, bool blameModel)
+        : stage_(stage),
+          options_(options),
+          device_(*options.settings.device),
+          blameModel_(blameModel),
+          locations_(locationsOf(stage)) {}
+
+    std::shared_ptr<DeviceStage> prepare(const Program& program) {
+        plan_->footprints = footprintsOf(stage_, locations_);
+        chooseNodes();
+        if (!options_.mayFallBack) {
+            refuseFallback();
+        } else if (options_.avoidRoundTrips) {
+            avoidRoundTrips(stage_, *plan_);
+        }
+        forEachStep([&](Step& step, size_t index) {
+            if (plan_->runsOnDevice(index)) return moveToDevice(step, index);
+            step.layer->finalize(step.layerInputs(), Outputs(step.outputs));
+        });
+        if (options_.settings.halfWeights) storeHalves(stage_, *plan_, locations_);
+        divideBindings(program);
+        checkLimit();
+        return plan_;
+    }
+
+private:
+    void forEachStep(FunctionRef<void(Step&, size_t)> visit) {
+        for (size_t index = 0; index < stage_.steps.size(); ++index) {
+            try {
+                visit(stage_.steps[index], index);
+            } catch (...) {
+                rethrowAt(stage_.steps[index], blameModel_);
+            }
+        }
+    }
+
+    void chooseNodes() {
+        plan_->choices.resize(stage_.steps.size() + 1);
+        forEachStep([&](Step& step, size_t index) {
+            plan_->choices[index] = device_.nodeFor(*step.layer, step.layerInputs(), Outputs(step.outputs));
+            step.choice = &plan_->choices[index];
+        });
+        if (stage_.ending != Stage::Ending::Dynamic) return;
+        plan_->choices.back().declinedBecause = stage_.last.node->subgraphs.empty()
+                                                    ? "the size of its output depends on the data"
+                                                    : "only its body runs on the device";
+        stage_.last.choice = &plan_->choices.back();
+    }
+
+    void refuseFallback() const {
+        std::string list;
+        const auto add = [&](const Step& step) {
+            if (step.choice->node || !step.node->subgraphs.empty() || isShapeArithmetic(step)) return;
+            list += fmt::format("\n  {} '{}': {}", step.node->op->info.name, step.name, step.choice->declinedBecause);
+        };
+        std::ranges::for_each(stage_.steps, add);
+        if (stage_.ending == Stage::Ending::Dynamic) add(stage_.last);
+        if (!list.empty()) failUnsupported("fallback is switched off, but these layers would stay on the CPU:{}", list);
+    }
+
+    void moveToDevice(Step& step, size_t index) {
+        const BackendNode& node = *plan_->choices[index].node;
+        plan_->workspaceBytes = std::max(plan_->workspaceBytes, node.workspaceBytes());
+        for (size_t k = 0; k < step.inputs.size(); ++k) {
+            TensorView& input = step.inputs[k];
+            if (!node.reads(k) || input.total() == 0) {
+                locations_.erase(&input.data);
+                plan_->footprints[index].reads[k] = {};
+                input.data = nullptr;
+            } else if (input.data != nullptr) {
+                input.data = uploadConstant(input);
+            }
+            input.device = &device_;
+        }
+        for (TensorView& output : step.outputs) output.device = &device_;
+    }
+
+    void* uploadConstant(const TensorView& view) {
+        const Extent extent = extentOf(view, {});
+        const auto upload = [&](const Tensor& /*plain*/) {
+            return std::make_shared<UploadedWeight>(device_.upload(view.as<char>() + extent.begin, extent.bytes()));
+        };
+        std::shared_ptr<const UploadedWeight> copy;
+        if (view.weight != nullptr && view.isDense()) {
+            copy = UploadedWeight::of(*view.weight, device_);
+        } else if (view.weight != nullptr && view.isChannelsLast()) {
+            copy = view.weight->packed<UploadedWeight>({.name = "uploaded channels last", .device = &device_}, upload);
+        } else {
+            // A view of a constant, which only this plan has.
+            copy = upload({});
+        }
+        plan_->constants.push_back(copy);
+        return static_cast<char*>(copy->data()) - extent.begin;
+    }
+
+    void divideBindings(const Program& program) {
+        std::map<BaseId, Stage::Binding> onHost;
+        std::map<BaseId, Stage::Binding> onDevice;
+        for (size_t index = 0; index < plan_->choices.size(); ++index) {
+            Step& step = index < stage_.steps.size() ? stage_.steps[index] : stage_.last;
+            const auto bind = [&](void*& pointer) {
+                const auto found = locations_.find(&pointer);
+                if (found == locations_.end()) return;
+                const auto [base, offset] = found->second;
+                auto& bindings = plan_->runsOnDevice(index) ? onDevice : onHost;
+                bindings.try_emplace(base, Stage::Binding{base}).first->second.offsets.emplace_back(&pointer, offset);
+                if (base != kArenaBase) plan_->bases.push_back(base);
+            };
+            for (TensorView& view : step.inputs) bind(view.data);
+            for (TensorView& view : step.outputs) bind(view.data);
+            for (void*& pointer : step.internals) bind(pointer);
+        }
+        plan_->arenaBytes = onDevice.contains(kArenaBase) ? stage_.arenaBytes : 0;
+        if (!onHost.contains(kArenaBase)) stage_.arenaBytes = 0;
+        stage_.bindings.clear();
+        for (auto& [base, binding] : onHost) stage_.bindings.push_back(std::move(binding));
+        for (auto& [base, binding] : onDevice) plan_->bindings.push_back(std::move(binding));
+
+        std::vector<BaseId>& bases = plan_->bases;
+        for (size_t k = 0; k < stage_.outputs.size(); ++k) bases.push_back(outputBase(program, k));
+        std::ranges::sort(bases);
+        bases.erase(std::unique(bases.begin(), bases.end()), bases.end());
+    }
+
+    /// The limit holds for each side by itself, and the planner has checked all but the nodes' workspace.
+    void checkLimit() const {
+        if (options_.settings.memoryLimit == 0) return;
+        size_t total = plan_->arenaBytes + plan_->workspaceBytes;
+        for (const TensorSpec& output : stage_.outputs) total += output.byteSize();
+        for (const Stage::Register& entry : stage_.registers) total += entry.bytes;
+        if (total > options_.settings.memoryLimit) checkMemory(total, options_.settings.memoryLimit);
+    }
+
+    Stage& stage_;
+    const PlanOptions& options_;
+    Device& device_;
+    bool blameModel_;
+    Locations locations_;
+    std::shared_ptr<DeviceStage> plan_ = std::make_shared<DeviceStage>();
+};
+
+}  // namespace
+
+void prepareForDevice(Stage& stage, const Program& program, const PlanOptions& options, bool blameModel) {
+    stage.onDevice = Preparer(stage, options, blameModel).prepare(program);
+}
+
+}  // namespace gyre::engine
