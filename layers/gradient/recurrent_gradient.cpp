@@ -35,8 +35,6 @@ public:
         if (node.hasInput(up.savedC) && options_.direction == Direction::Sum) {
             failModel("C can't be given with the direction sum, which has added the two directions' cells together");
         }
-        // OpenCV's LSTM can clamp its cell to 0, where ai.gyre's takes that limit to mean none.
-        if (up.savedGateInputs != kNone && node.flag("zero_cell")) options_.cell.cellClip = 0;
         if (kind == CellKind::Gru && !options_.cell.linearBeforeReset) {
             failUnsupported("the gradient of a GRU needs linear_before_reset");
         }
@@ -156,7 +154,7 @@ void registerRecurrentGradients(Registry& registry) {
     // For the public classes: after the forward operator's inputs comes a gradient for each of its outputs.
     add(kInternalDomain, "LSTMGrad",
         "X W R B? sequence_lens? initial_h? initial_c? P? dY? dY_h? dY_c? dC? C? gate_inputs? gate_values?",
-        kLstmOutputs, CellKind::Lstm, Convention::Gyre, {8, 9, 10, 11, 12, 13, 14});
+        kLstmOutputs, CellKind::Lstm, Convention::Internal, {8, 9, 10, 11, 12, 13, 14});
     add(kInternalDomain, "SRUGrad", "X W B sequence_lens? initial_c? V? input_mask? cell_mask? dY? dY_c? dC?",
         kSruOutputs, CellKind::Sru, Convention::Gyre, {.dEveryH = 8, .dFinalC = 9, .dEveryC = 10});
     for (const auto& [name, kind] : {std::pair{"GRUGrad", CellKind::Gru}, {"RNNGrad", CellKind::Rnn}}) {

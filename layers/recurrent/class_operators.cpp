@@ -63,19 +63,12 @@ private:
     kernels::recurrent::CellOptions cell_;
 };
 
-/// OpenCV's LSTM can clamp its cell to 0, where ai.gyre's takes that limit to mean none.
-PrototypePtr createLstmWithZeroCell(NodeReader& node) {
-    RecurrentOptions options = readRecurrentOptions(node, CellKind::Lstm, Convention::Gyre);
-    options.cell.cellClip = 0;
-    return std::make_shared<PrototypeOf<RecurrentLayer>>(RecurrentLayer(options));
-}
-
 }  // namespace
 
 void registerLstmClassOperators(Registry& registry) {
     OperatorInfo lstm = registry.find(kGyreDomain, "LSTM", 1)->info;
     lstm.domain = kInternalDomain;
-    registry.add({lstm, createLstmWithZeroCell});
+    registry.add<RecurrentLayer>(lstm, CellKind::Lstm, Convention::Internal);
     registry.add<LstmGatesLayer>(
         {.name = "LSTMGates", .inputs = "sums c new_c P?", .outputs = "inputs values", .domain = kInternalDomain});
 }

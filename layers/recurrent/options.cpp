@@ -135,6 +135,8 @@ void readGyreTraversal(NodeReader& node, RecurrentOptions& options) {
 }  // namespace
 
 RecurrentOptions readRecurrentOptions(NodeReader& node, CellKind kind, Convention convention) {
+    const bool hasZeroCell = convention == Convention::Internal && node.flag("zero_cell");
+    if (convention == Convention::Internal) convention = Convention::Gyre;
     RecurrentOptions options{.convention = convention, .cell = {.kind = kind}};
     convention == Convention::Onnx ? readOnnxTraversal(node, options) : readGyreTraversal(node, options);
     readActivations(node, options);
@@ -149,7 +151,7 @@ RecurrentOptions readRecurrentOptions(NodeReader& node, CellKind kind, Conventio
     if (kind == CellKind::Gru) cell.linearBeforeReset = node.flag("linear_before_reset");
     if (kind == CellKind::Lstm) cell.inputForget = node.flag("input_forget");
     if (kind == CellKind::Lstm && convention == Convention::Gyre) {
-        cell.cellClip = readClip(node, "cell_clip", convention);
+        cell.cellClip = hasZeroCell ? 0 : readClip(node, "cell_clip", convention);
         cell.forgetBias = node.number("forget_bias", 0);
     }
     return options;

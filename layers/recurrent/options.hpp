@@ -11,7 +11,9 @@ namespace gyre::engine {
 
 using kernels::recurrent::CellKind;
 
-enum class Convention { Onnx, Gyre };
+/// Internal is Gyre with one more flag, zero_cell: OpenCV's LSTM can clamp its cell to 0, where ai.gyre's takes that
+/// limit to mean none. Once read, its options are Gyre's.
+enum class Convention { Onnx, Gyre, Internal };
 
 /// ONNX's "bidirectional" is Stack: its Y has an axis of directions.
 enum class Direction { Forward, Reverse, Sum, Concat, Stack };

@@ -73,7 +73,7 @@ recurrent::Schedule scheduleFor(const recurrent::Problem& problem, const Setting
 }  // namespace
 
 RecurrentLayer::RecurrentLayer(NodeReader& node, CellKind kind, Convention convention)
-    : RecurrentLayer(readRecurrentOptions(node, kind, convention)) {}
+    : options_(readRecurrentOptions(node, kind, convention)), at_(positionsOf(options_)) {}
 
 MemoryShapes RecurrentLayer::getMemoryShapes(const Inputs& in) const {
     const RecurrentGeometry geometry = checkRecurrentInputs(options_, in);

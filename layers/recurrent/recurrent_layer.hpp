@@ -9,7 +9,6 @@ namespace gyre::engine {
 class RecurrentLayer final : public Layer {
 public:
     RecurrentLayer(NodeReader& node, CellKind kind, Convention convention);
-    explicit RecurrentLayer(const RecurrentOptions& options) : options_(options), at_(positionsOf(options)) {}
 
     const RecurrentOptions& options() const { return options_; }
 

@@ -83,7 +83,6 @@ private:
         GraphBuilder::Call call{name, node.inputs, node.attributes,
                                 name == "Conv2DGrad" ? kGyreDomain : kInternalDomain};
         if (call.domain == kInternalDomain) call.opset = kNewestOpset;
-        if (node.is("LSTM", kInternalDomain)) call.attributes.push_back({"zero_cell", int64_t{1}});
         call.inputs.resize(inputCount, kNoValue);
         call.inputs.insert(call.inputs.end(), upstream.begin(), upstream.end());
         std::vector<bool> isWanted;

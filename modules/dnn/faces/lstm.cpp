@@ -179,7 +179,8 @@ private:
         traversal.isBatchFirst = traversal.isBatchFirst && hasStepAxis_;
         Attributes attributes = traversal.attributes();
         attributes.push_back({"forget_bias", forgetBias_});
-        if (cellClip_) attributes.push_back({"cell_clip", *cellClip_});
+        if (cellClip_ > 0.0F) attributes.push_back({"cell_clip", *cellClip_});
+        if (cellClip_ == 0.0F) attributes.push_back({"zero_cell", int64_t{1}});
         if (!activations_.empty()) attributes.push_back({"activations", activations_});
         return attributes;
     }
@@ -200,7 +201,6 @@ private:
         const Weights weights = readWeights(blobs);
         const int64_t hidden = weights.hidden;
         const int64_t directions = traversal_.directions;
-        // To ai.gyre's LSTM a clip of 0 means none.
         const std::string_view domain = cellClip_ == 0.0F ? engine::kInternalDomain : kGyreDomain;
         const std::vector<ValueId> results = graph.node(
             4, {"LSTM",
