@@ -124,6 +124,15 @@ TEST_CASE("Attention without keys gives zeros", "[attention]") {
                IsEqualTo(floats({1, 1, 1, 2}, {0, 0})));
 }
 
+TEST_CASE("Attention keeps float32 values beside float16 keys", "[attention]") {
+    const Tensor key = floats({1, 1, 1, 1}, {1}).convertedTo(DataType::Float16);
+    const Tensor value = floats({1, 1, 1, 1}, {1 + 0x1p-15F});
+    const auto results = runNode({"Attention", {key, key, value}, {}, 23, 3});
+    CHECK_THAT(results[0], IsEqualTo(key));
+    CHECK_THAT(results[1], IsEqualTo(key));
+    CHECK_THAT(results[2], IsEqualTo(value));
+}
+
 TEST_CASE("RotaryEmbedding turns pairs by their position's angles", "[attention]") {
     forEachSimdTarget([] {
         for (const int interleaved : {0, 1}) {

@@ -197,6 +197,27 @@ TEST_CASE("BatchNormalization uses the given statistics, or in training the batc
         IsCloseTo(add(multiply(divide(subtract(x, each), roots(each, kEpsilon)), each), each), 1e-5));
 }
 
+TEST_CASE("With float16 and float32 mixed, each output has the precision of the input that it follows",
+          "[normalization]") {
+    const bool dataIsHalf = GENERATE(false, true);
+    const DataType data = dataIsHalf ? DataType::Float16 : DataType::Float32;
+    const DataType other = dataIsHalf ? DataType::Float32 : DataType::Float16;
+    const Tensor x = floats({2, 1}, {-2, 2}).convertedTo(data);
+    const Tensor two = floats({1}, {2}).convertedTo(other);
+
+    const Attributes training{{"training_mode", 1}, {"momentum", 0.5}, {"epsilon", 0.0}};
+    const auto results = runNode({"BatchNormalization", {x, two, two, two, two}, training, 15, 3});
+    CHECK_THAT(results[0], IsEqualTo(floats({2, 1}, {0, 4}).convertedTo(data)));
+    CHECK_THAT(results[1], IsEqualTo(floats({1}, {1}).convertedTo(other)));
+    CHECK_THAT(results[2], IsEqualTo(floats({1}, {3}).convertedTo(other)));
+    CHECK_THAT(runOperator("RMSNormalization", {x, two}, {{"epsilon", 0.0}}, 23),
+               IsEqualTo(floats({2, 1}, {-2, 2}).convertedTo(other)));
+}
+
+TEST_CASE("A subnormal norm counts as zero", "[normalization]") {
+    CHECK_THAT(runOperator("LpNormalization", {floats({2}, {1e-42F, 0})}, {{"p", 1}}), IsEqualTo(floats({2}, {0, 0})));
+}
+
 TEST_CASE("LRN sums over a window of channels, which leans forwards when even", "[normalization]") {
     for (int round = 0; round < 20; ++round) {
         const Shape shape = randomShapeOfRank(3, 1500);
