@@ -109,7 +109,9 @@ int64_t chooseInputRows(const Problem& problem, const Costs& costs, int64_t grou
         level2Bytes() * kUsableCache / 2 / (static_cast<double>(problem.inputSize) * costs.elementBytes);
     const int64_t rows =
         allFits ? kFewestRows : std::clamp(static_cast<int64_t>(inputsThatFit), kFewestRows, kMostRows);
-    return groupSize * std::max<int64_t>(1, std::min(problem.steps, rows / groupSize));
+    const int64_t steps = std::max<int64_t>(1, rows / groupSize);
+    // A few more rows cost less than a second turn for them.
+    return groupSize * (problem.steps <= steps + steps / 3 ? std::max<int64_t>(1, problem.steps) : steps);
 }
 
 /// Looking ahead pays where a step waits for its weights. In S stages it reads (1 + 1 / S) / 2 of them.
