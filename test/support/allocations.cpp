@@ -14,7 +14,12 @@
 
 namespace {
 
+#ifdef GYRE_SANITIZER_OWNS_NEW
+// Only the caller's are counted, since the sanitizer itself allocates on a pool's thread whenever that gets to start.
+thread_local std::atomic<std::size_t> allocations = 0;
+#else
 std::atomic<std::size_t> allocations = 0;
+#endif
 
 void count() { allocations.fetch_add(1, std::memory_order_relaxed); }
 
