@@ -3,9 +3,7 @@
 set(sources ${CMAKE_CURRENT_SOURCE_DIR}/absent.cpp)
 if(GYRE_HAS_CUDA)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp *.cu)
-  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/runtime/cuda_device.cpp)
-    list(FILTER sources EXCLUDE REGEX "/absent\\.cpp$")
-  endif()
+  list(FILTER sources EXCLUDE REGEX "/absent\\.cpp$")
 endif()
 
 add_library(gyre_cuda4dnn OBJECT ${sources})

@@ -19,6 +19,8 @@ struct PlanOptions {
     bool avoidRoundTrips = true;
     /// The work is captured and replayed. Otherwise each node is waited for, and so has a time of its own.
     bool replay = true;
+    /// The program is the body of a layer on the CPU, so all its steps are between the CPU's.
+    bool isBody = false;
 };
 
 }  // namespace gyre::engine

@@ -14,7 +14,7 @@ namespace gyre::engine {
 class Scheduler::Subgraph final : public SubgraphRunner {
 public:
     Subgraph(const Program& outer, const Node& node, const Graph& graph, const PlanOptions& options)
-        : scheduler_(std::make_shared<Program>(outer.model, graph, outer.registry, node.captures), options),
+        : scheduler_(std::make_shared<Program>(outer.model, graph, outer.registry, node.captures), forBody(options)),
           inputs_(scheduler_.program().inputs.size()),
           results_(graph.outputs.size()) {}
 
@@ -55,6 +55,11 @@ public:
     }
 
 private:
+    static PlanOptions forBody(PlanOptions options) {
+        options.isBody = true;
+        return options;
+    }
+
     Scheduler scheduler_;
     std::vector<TensorView> inputs_;
     ResultPool results_;

@@ -216,6 +216,11 @@ TEST_CASE("A loop's body is replayed on the device, and what it captures is sent
         CHECK(counts.bytesToDevice > weights.byteSize());
         CHECK(counts.bytesToDevice < 2 * weights.byteSize());
     }
+
+    // Left to choose, the scheduler keeps so small a body on the CPU, and replays only what follows the loop.
+    net.enableCpuFallback(true);
+    net.enablePass("round-trips", true);
+    CHECK(steadyCounts(device, net, model, {randomTensor({1, 4}), randomTensor({4, 4})}).replays == 1);
 }
 
 TEST_CASE("Bad data is reported after the run, replayed or not, and leaves the Net usable", "[device]") {

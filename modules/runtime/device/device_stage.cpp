@@ -32,7 +32,7 @@ public:
         if (!options_.mayFallBack) {
             refuseFallback();
         } else if (options_.avoidRoundTrips) {
-            avoidRoundTrips(stage_, *plan_);
+            avoidRoundTrips(stage_, *plan_, options_.isBody);
         }
         forEachStep([&](Step& step, size_t index) {
             if (plan_->runsOnDevice(index)) return moveToDevice(step, index);

@@ -12,10 +12,12 @@
 namespace gyre::engine {
 
 struct Location {
+    bool operator<(const Location& other) const {
+        return base != other.base ? base < other.base : offset < other.offset;
+    }
+
     BaseId base = kConstantBase;
     int64_t offset = 0;
-
-    auto operator<=>(const Location&) const = default;
 };
 
 /// Where each of the steps' pointers leads, by its own address. Those to constants and to nothing aren't listed.

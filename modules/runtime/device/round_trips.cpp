@@ -43,7 +43,7 @@ void forEachLink(const DeviceStage& plan, const Dataflow& flow, const Visit& vis
 
 }  // namespace
 
-void avoidRoundTrips(const Stage& stage, DeviceStage& plan) {
+void avoidRoundTrips(const Stage& stage, DeviceStage& plan, bool isBody) {
     const Dataflow flow(plan.footprints);
     Groups groups(plan.choices.size());
     forEachLink(plan, flow, [&](size_t reader, const Extent& /*read*/, int32_t source) {
@@ -52,7 +52,7 @@ void avoidRoundTrips(const Stage& stage, DeviceStage& plan) {
         if (plan.runsOnDevice(reader) && plan.runsOnDevice(writer)) groups.join(reader, writer);
     });
 
-    std::vector<Island> islands(plan.choices.size());
+    std::vector<Island> islands(plan.choices.size(), {.bordersOnHost = isBody});
     std::vector<bool> isCounted(flow.writes.size());
     forEachLink(plan, flow, [&](size_t reader, const Extent& read, int32_t source) {
         if (source == Dataflow::kEarlier) return;

@@ -6,6 +6,6 @@ namespace gyre::engine {
 
 /// Takes their nodes from the connected steps that border on the CPU's, where the CPU would be done with them before
 /// their tensors had been copied there and back.
-void avoidRoundTrips(const Stage& stage, DeviceStage& plan);
+void avoidRoundTrips(const Stage& stage, DeviceStage& plan, bool isBody);
 
 }  // namespace gyre::engine

@@ -83,9 +83,8 @@ private:
     }
 
     static void joinNeighbours(std::vector<Transfer>& transfers) {
-        std::ranges::sort(transfers, {}, [](const Transfer& one) {
-            return Location{one.extent.base, one.extent.begin};
-        });
+        std::ranges::sort(transfers, {},
+                          [](const Transfer& one) { return std::pair(one.extent.base, one.extent.begin); });
         std::vector<Transfer> joined;
         for (const Transfer& next : transfers) {
             Extent* previous = joined.empty() ? nullptr : &joined.back().extent;
