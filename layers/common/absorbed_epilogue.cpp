@@ -120,4 +120,13 @@ kernels::Epilogue AbsorbedEpilogue::bind(const Inputs& in, int64_t rowStride) co
             .lateBias = lateBias_.data(in)};
 }
 
+work::Epilogue AbsorbedEpilogue::describe(const Inputs& in, int64_t columns) const {
+    const auto described = [&](Columnwise values) -> work::Epilogue::Columnwise {
+        if (!values.present() || !values.isKnown(in)) return {values.input};
+        values.own(in, columns, 0).resize(static_cast<size_t>(columns));
+        return {.numbers = std::move(values.numbers)};
+    };
+    return {described(scale_), described(bias_), residual_, activation_, described(lateScale_), described(lateBias_)};
+}
+
 }  // namespace gyre::engine

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/layer.hpp"
+#include "core/work/products.hpp"
 #include "kernels/epilogue.hpp"
 
 #include <optional>
@@ -27,6 +28,8 @@ public:
 
     /// In forward. The residual is laid out like the output, whose rows lie `rowStride` apart.
     kernels::Epilogue bind(const Inputs& in, int64_t rowStride) const;
+    /// For a node on a device.
+    work::Epilogue describe(const Inputs& in, int64_t columns) const;
 
 private:
     /// One value for each column: an input of the layer, numbers worked out from constants, or nothing.

@@ -1,10 +1,12 @@
 #include "layers/convolution/conv_layer.hpp"
 
+#include "core/device.hpp"
 #include "core/memory.hpp"
 #include "core/subnormals.hpp"
 #include "kernels/convolution/pooled.hpp"
 #include "kernels/simd.hpp"
 #include "layers/common/pooling_follower.hpp"
+#include "layers/common/slides.hpp"
 
 namespace gyre::engine {
 namespace {
@@ -101,9 +103,10 @@ void ConvLayer::planFloat32(const Inputs& in, MemoryShapes& shapes) const {
     stage.weightsAreConstant = in.isKnown(W) && shape.channels > 0;
     const bool isChannelsFirst = attributes_.dataFormat == DataFormat::NCHW;
     const bool canConvert = in[X].type == DataType::Float32;
+    const bool onCpu = in.settings().device == nullptr;
     const kernels::ConvolutionOptions options{.threads = in.settings().threads,
-                                              .allowWinograd = !in.settings().saveMemory,
-                                              .allowDenseOutput = isChannelsFirst,
+                                              .allowWinograd = !in.settings().saveMemory && onCpu,
+                                              .allowDenseOutput = isChannelsFirst && onCpu,
                                               .weightsAreConstant = stage.weightsAreConstant};
     shape.simplify();
     stage.method = kernels::methodCosts(shape, options).front().method;
@@ -134,11 +137,12 @@ void ConvLayer::planFloat32(const Inputs& in, MemoryShapes& shapes) const {
 bool ConvLayer::absorb(const Inputs& in, const TensorSpec& out, const Follower& follower,
                        std::vector<size_t>& internals) {
     if (stages_.empty() || isPooled_ || out.type != DataType::Float32) return false;
+    const bool onCpu = in.settings().device == nullptr;
     if (const auto* pooling = dynamic_cast<const PoolingFollower*>(&follower.layer)) {
-        return !follower.in.wantsOutput(1) && joinPooling(in, pooling->poolingOf(follower.in), internals);
+        return onCpu && !follower.in.wantsOutput(1) && joinPooling(in, pooling->poolingOf(follower.in), internals);
     }
     if (const auto* next = dynamic_cast<const ConvLayer*>(&follower.layer)) {
-        return follower.link == X && follower.output.type == out.type && join(in, *next, internals);
+        return onCpu && follower.link == X && follower.output.type == out.type && join(in, *next, internals);
     }
     const size_t channelAxis = attributes_.dataFormat == DataFormat::NCHW ? 1 : 3;
     return stages_.back().epilogue.absorb(in, out, channelAxis, follower);
@@ -245,6 +249,18 @@ void ConvLayer::forwardFloat64(const ForwardArgs& args, const void* input) const
                                                   args.in[B].as<const double>(),
                                                   args.out[0].as<double>()};
     convolution.run(shape, static_cast<double*>(args.internals[Scratch]));
+}
+
+BackendChoice ConvLayer::initCUDA(Device& device, const Inputs& in, const Outputs& out) {
+    const ConvolutionShape shape = attributes_.describe(in[X], in[W]);
+    work::Convolution convolution{.x = attributes_.asChannelsFirst(in[X]),
+                                  .w = attributes_.asOnnxWeights(in[W]),
+                                  .y = attributes_.asChannelsFirst(out[0]),
+                                  .window = slidesOf(shape.axes),
+                                  .groups = shape.groups,
+                                  .transposed = shape.transposed};
+    if (!stages_.empty()) convolution.epilogue = stages_[0].epilogue.describe(in, shape.filters);
+    return device.makeNode(convolution, in, out);
 }
 
 std::string ConvLayer::kernelName() const {

@@ -9,7 +9,7 @@ namespace gyre::engine {
 
 /// Y = conv(X, W) * S + B, where only the operators that passes create have an S. Y is channels-last, unless a few
 /// filters are quicker dense. In float32 it absorbs what its epilogue can do; a depthwise convolution is joined with
-/// its neighbours, and a direct one with a max pooling.
+/// its neighbours, and a direct one with a max pooling, unless the plan is for a device.
 class ConvLayer final : public Layer {
 public:
     ConvLayer(NodeReader& node, ConvOperator which) : attributes_(node, which) {}
@@ -19,6 +19,7 @@ public:
                 std::vector<size_t>& internals) override;
     void finalize(const Inputs& in, const Outputs& out) override;
     void forward(const ForwardArgs& args) override;
+    BackendChoice initCUDA(Device& device, const Inputs& in, const Outputs& out) override;
     std::string kernelName() const override;
     int64_t flops(const Inputs& in, const Outputs& out) const override;
 

@@ -1,5 +1,6 @@
 // Functions of several tensors, which broadcast.
 
+#include "core/device.hpp"
 #include "core/registry.hpp"
 #include "layers/elementwise/elementwise_layer.hpp"
 #include "layers/elementwise/operators.hpp"
@@ -112,6 +113,10 @@ public:
     void forward(const ForwardArgs& args) override {
         const auto& [in, out, internals, pool] = args;
         selection_.run(in[Condition].data, in[X].data, in[Y].data, out[0].data, pool);
+    }
+
+    BackendChoice initCUDA(Device& device, const Inputs& in, const Outputs& out) override {
+        return device.makeNode(work::Selection{}, in, out);
     }
 
 private:

@@ -1,6 +1,8 @@
 // Changes of element type.
 
+#include "core/device.hpp"
 #include "core/registry.hpp"
+#include "core/work/elements.hpp"
 #include "kernels/copy.hpp"
 #include "layers/common/compact_input.hpp"
 #include "layers/elementwise/operators.hpp"
@@ -36,6 +38,10 @@ public:
     void forward(const ForwardArgs& args) override {
         const auto& [in, out, internals, pool] = args;
         kernels::convert(in[0].data, in[0].type, out[0].data, out[0].type, in[0].total(), pool);
+    }
+
+    BackendChoice initCUDA(Device& device, const Inputs& in, const Outputs& out) override {
+        return device.makeNode(work::Copy::whole(in[0], out[0]), in, out);
     }
 
 private:

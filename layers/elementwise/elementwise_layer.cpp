@@ -1,5 +1,7 @@
 #include "layers/elementwise/elementwise_layer.hpp"
 
+#include "core/device.hpp"
+
 #include <algorithm>
 
 namespace gyre::engine {
@@ -14,6 +16,13 @@ bool isAllFloat32(const Formula& formula, const Inputs& in) {
     return std::all_of(formula.operands.begin(), formula.operands.end(), [&](const Formula::Operand& operand) {
         return (operand.isInput() ? in[operand.input].type : operand.constant.type()) == DataType::Float32;
     });
+}
+
+bool fitOneStep(const Formula& head, const Formula& tail, const Settings& settings) {
+    const size_t steps = head.steps.size() + tail.steps.size();
+    if (settings.device == nullptr) return steps <= kMaxFusedSteps;
+    return steps <= work::Elementwise::kMostSteps &&
+           head.operands.size() + tail.operands.size() - 1 <= work::Elementwise::kMostOperands;
 }
 
 /// Makes input `link` the first operand, if it is one of the first step's.
@@ -82,6 +91,12 @@ void ElementwiseLayer::forward(const ForwardArgs& args) {
     chain_.run(addresses_.data(), args.out[0].data, args.pool);
 }
 
+BackendChoice ElementwiseLayer::initCUDA(Device& device, const Inputs& in, const Outputs& out) {
+    if (!formula_ && !hasFormula(in)) return {.declinedBecause = "the CUDA node needs constant parameters"};
+    if (!formula_) formula_ = formula(in);
+    return device.makeNode(work::Elementwise{formula_->operands, formula_->steps}, in, out);
+}
+
 std::optional<Pointwise> ElementwiseLayer::asPointwise(const Inputs& in, size_t link) const {
     if (!hasFormula(in)) return std::nullopt;
     Formula own = formula(in);
@@ -110,7 +125,7 @@ bool ElementwiseLayer::absorb(const Inputs& in, const TensorSpec& out, const Fol
         formula_ = formula(in);
     }
     Formula tail = next->formula(follower.in);
-    if (formula_->steps.size() + tail.steps.size() > kMaxFusedSteps || !isAllFloat32(*formula_, in) ||
+    if (!fitOneStep(*formula_, tail, in.settings()) || !isAllFloat32(*formula_, in) ||
         !isAllFloat32(tail, follower.in) || !startFrom(tail, follower.link)) {
         return false;
     }
@@ -128,7 +143,7 @@ std::string ElementwiseLayer::kernelName() const {
 }
 
 int64_t ElementwiseLayer::flops(const Inputs& /*in*/, const Outputs& out) const {
-    return out[0].total() * std::ssize(chain_.steps());
+    return formula_ ? out[0].total() * std::max<int64_t>(std::ssize(formula_->steps), 1) : 0;
 }
 
 }  // namespace gyre::engine

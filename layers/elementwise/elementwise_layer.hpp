@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/layer.hpp"
+#include "core/work/elements.hpp"
 #include "kernels/elementwise.hpp"
 
 #include <vector>
@@ -9,16 +10,7 @@ namespace gyre::engine {
 
 /// What an elementwise layer computes: a first operand, then steps, of which some take a further operand.
 struct Formula {
-    /// One of the layer's inputs, or else a tensor that the layer has worked out.
-    struct Operand {
-        size_t input = 0;
-        Tensor constant{};
-
-        bool isInput() const { return constant.type() == DataType::Undefined; }
-        TensorSpec spec(const Inputs& in) const {
-            return isInput() ? TensorSpec(in[input]) : TensorSpec(constant.type(), constant.shape());
-        }
-    };
+    using Operand = work::Operand;
 
     explicit Formula(size_t firstInput = 0) : operands{{firstInput}} {}
 
@@ -40,6 +32,7 @@ class ElementwiseLayer : public Layer {
 public:
     void finalize(const Inputs& in, const Outputs& out) override;
     void forward(const ForwardArgs& args) override;
+    BackendChoice initCUDA(Device& device, const Inputs& in, const Outputs& out) override;
     std::optional<Pointwise> asPointwise(const Inputs& in, size_t link) const override;
     bool absorb(const Inputs& in, const TensorSpec& out, const Follower& follower,
                 std::vector<size_t>& internals) override;

@@ -1,6 +1,8 @@
 // Gathers and scatters differ only in how their indices name slices of `data`, and in which way the slices move.
 
+#include "core/device.hpp"
 #include "core/memory.hpp"
+#include "core/work/elements.hpp"
 #include "kernels/copy.hpp"
 #include "layers/indexing/groups.hpp"
 #include "layers/indexing/slices.hpp"
@@ -200,6 +202,15 @@ public:
     void forward(const ForwardArgs& args) override {
         const auto& [in, out, internals, pool] = args;
         gatherSlices(addressing_.slices(in, internals[0]), in[Data].type, in[Data].data, out[0].data, pool);
+    }
+
+    BackendChoice initCUDA(Device& device, const Inputs& in, const Outputs& out) override {
+        if (addressing_.scheme() != Addressing::Scheme::AlongAxis) return Layer::initCUDA(device, in, out);
+        const size_t axis = addressing_.axis(in);
+        if (!in.isKnown(Indices)) return device.makeNode(work::Gather{axis}, in, out);
+        work::Gather gather{axis, in.ints(Indices)};
+        for (int64_t& index : *gather.positions) index = out[0].total() == 0 ? 0 : resolveIndex(index, in[Data], axis);
+        return device.makeNode(gather, in, out);
     }
 
 private:

@@ -1,7 +1,9 @@
 #include "layers/linear/product_layer.hpp"
 
-#include <cmath>
+#include "core/device.hpp"
 #include "core/subnormals.hpp"
+
+#include <cmath>
 
 namespace gyre::engine {
 namespace {
@@ -181,6 +183,25 @@ void ProductLayer::forwardInteger(const ForwardArgs& args) const {
     const auto multiplications = static_cast<double>(product.depth * product.columns);
     args.pool.parallelFor(product.count * product.rows, multiplications * kNanosecondsPerIntegerMultiplication,
                           multiplyRows);
+}
+
+BackendChoice ProductLayer::initCUDA(Device& device, const Inputs& in, const Outputs& out) {
+    settle(in);
+    work::Product product{.rows = plan_->rows,
+                          .depth = plan_->depth,
+                          .columns = plan_->columns,
+                          .a = plan_->a,
+                          .b = plan_->b,
+                          .c = plan_->addsCAsBias ? std::nullopt : plan_->c,
+                          .alpha = plan_->alpha,
+                          .beta = plan_->beta,
+                          .epilogue = epilogue_.describe(in, plan_->columns)};
+    for (const BatchAxis& axis : plan_->batch) {
+        product.batch.push_back(axis.size);
+        product.aBatchStrides.push_back(axis.a);
+        product.bBatchStrides.push_back(axis.b);
+    }
+    return device.makeNode(product, in, out);
 }
 
 std::string ProductLayer::kernelName() const {

@@ -14,17 +14,14 @@ public:
                 std::vector<size_t>& internals) final;
     void finalize(const Inputs& in, const Outputs& out) final;
     void forward(const ForwardArgs& args) final;
+    BackendChoice initCUDA(Device& device, const Inputs& in, const Outputs& out) final;
     std::string kernelName() const final;
     int64_t flops(const Inputs& in, const Outputs& out) const final;
 
 protected:
     enum Input { A, B, C };
 
-    /// The strides of a matrix, in elements.
-    struct Steps {
-        int64_t row = 0;
-        int64_t column = 0;
-    };
+    using Steps = work::Product::Steps;
 
     struct BatchAxis {
         int64_t size;

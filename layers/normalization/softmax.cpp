@@ -1,4 +1,6 @@
+#include "core/device.hpp"
 #include "core/registry.hpp"
+#include "core/work/lines.hpp"
 #include "kernels/normalize.hpp"
 #include "layers/common/compact_input.hpp"
 #include "layers/normalization/operators.hpp"
@@ -31,6 +33,12 @@ public:
         visitFloat(args.in[0].type, [&]<typename T>(T) {
             kernels::softmax(args.in[0].as<T>(), args.out[0].as<T>(), split_, form_, args.pool);
         });
+    }
+
+    BackendChoice initCUDA(Device& device, const Inputs& in, const Outputs& out) override {
+        const size_t axis = resolveAxis(axis_, in[0].rank());
+        const kernels::AxisSet axes = kernels::axisRange(axis, flattens_ ? in[0].rank() : axis + 1);
+        return device.makeNode(work::Softmax{{in[0], axes}, form_ == SoftmaxForm::Logarithm}, in, out);
     }
 
 private:

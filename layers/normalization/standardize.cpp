@@ -1,7 +1,9 @@
 // The normalisations that take their statistics from the input. Each only says over which axes, and how its scale and
 // bias broadcast.
 
+#include "core/device.hpp"
 #include "core/registry.hpp"
+#include "core/work/lines.hpp"
 #include "kernels/normalize.hpp"
 #include "layers/common/compact_input.hpp"
 #include "layers/normalization/normalizer.hpp"
@@ -27,6 +29,13 @@ int64_t readStashType(NodeReader& node) {
     return number;
 }
 
+work::Normalization asWork(const Normalizer::Form& form) {
+    work::Normalization normalization{{form.x, form.axes}, form.centered, static_cast<float>(form.epsilon)};
+    if (form.scale.present()) normalization.scale = {Scale, form.scale};
+    if (form.bias.present()) normalization.bias = {Bias, form.bias};
+    return normalization;
+}
+
 /// Normalises X in whichever compact layout it has.
 class NormalizingLayer : public Layer {
 public:
@@ -45,6 +54,12 @@ public:
     void forward(const ForwardArgs& args) override {
         const auto& [in, out, internals, pool] = args;
         normalizer_.run(in[X].data, in[Scale].data, in[Bias].data, out[0].data, internals[0], pool);
+    }
+
+    BackendChoice initCUDA(Device& device, const Inputs& in, const Outputs& out) override {
+        const Normalizer::Form whole = form(in[X], in);
+        if (whole.spread != Spread::Deviation) return Layer::initCUDA(device, in, out);
+        return device.makeNode(asWork(whole), in, out);
     }
 
 private:
@@ -216,6 +231,18 @@ public:
             convertElements(output == Mean ? statistics.mean : statistics.inverseSpread, in[X].type, out[output].data,
                             out[output].type, out[output].total());
         }
+    }
+
+    BackendChoice initCUDA(Device& device, const Inputs& in, const Outputs& out) override {
+        if (out.has(Mean) || out.has(InvStdDev)) return {.declinedBecause = "the CUDA node gives no statistics"};
+        settle(in);
+        if (!rows_) return device.makeNode(asWork(form(in)), in, out);
+        const TensorSpec row(in[X].type, {rows_->form.size});
+        work::Normalization normalization{
+            {{row.type, {rows_->count, rows_->form.size}}, axisRange(1, 2)}, centered_, epsilon_, rows_->form.gain};
+        if (rows_->scale) normalization.scale = {*rows_->scale, row};
+        if (rows_->bias) normalization.bias = {*rows_->bias, row};
+        return device.makeNode(normalization, in, out);
     }
 
 private:

@@ -2,7 +2,9 @@
 
 #include "kernels/pooling.hpp"
 
+#include "core/device.hpp"
 #include "layers/common/pooling_follower.hpp"
+#include "layers/common/slides.hpp"
 #include "layers/common/window.hpp"
 #include "layers/families.hpp"
 #include "layers/indexing/slices.hpp"
@@ -46,6 +48,16 @@ public:
         const auto& [in, out, internals, pool] = args;
         kernels::pool(pooling_, in[0].data, out[Y].data, out[Indices].as<int64_t>(), internals[0], pool);
         if (out.has(Indices)) numberWinners(in[0].shape, out[Indices]);
+    }
+
+    BackendChoice initCUDA(Device& device, const Inputs& in, const Outputs& out) override {
+        if (out.has(Indices)) return {.declinedBecause = "the CUDA node gives no Indices"};
+        if (pooling_.kind == Kind::Norm) return Layer::initCUDA(device, in, out);
+        using Work = work::Pooling::Kind;
+        const Work kind = pooling_.kind == Kind::Max       ? Work::Max
+                          : pooling_.kind == Kind::Average ? Work::Average
+                                                           : Work::AverageWithPadding;
+        return device.makeNode(work::Pooling{kind, slidesOf(poolingOf(in).window)}, in, out);
     }
 
 private:

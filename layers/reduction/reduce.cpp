@@ -2,7 +2,9 @@
 
 #include "kernels/reduce.hpp"
 
+#include "core/device.hpp"
 #include "core/registry.hpp"
+#include "core/work/lines.hpp"
 #include "layers/common/compact_input.hpp"
 #include "layers/reduction/operators.hpp"
 
@@ -13,6 +15,24 @@ using kernels::AxisSet;
 using kernels::Reducer;
 using kernels::ReduceRule;
 using Finish = ReduceRule::Finish;
+
+std::optional<work::Reduction::Fold> foldOf(Reducer reducer) {
+    using enum work::Reduction::Fold;
+    switch (reducer) {
+        case Reducer::Sum: return Sum;
+        case Reducer::AbsSum: return AbsSum;
+        case Reducer::SquareSum: return SquareSum;
+        case Reducer::Max: return Max;
+        case Reducer::Min: return Min;
+        case Reducer::Product: return Product;
+        default: return std::nullopt;
+    }
+}
+
+work::Reduction::Finish finishOf(Finish finish) {
+    using enum work::Reduction::Finish;
+    return finish == Finish::Mean ? Mean : finish == Finish::Root ? Root : finish == Finish::Log ? Log : None;
+}
 
 /// Reduces the axes of its first input that a subclass chooses.
 class ReductionLayer : public Layer {
@@ -35,6 +55,14 @@ public:
 
     void forward(const ForwardArgs& args) final {
         reduction_.run(args.in[0].data, args.out[0].data, args.internals[0], args.pool);
+    }
+
+    BackendChoice initCUDA(Device& device, const Inputs& in, const Outputs& out) final {
+        const std::optional<work::Reduction::Fold> fold = foldOf(rule_.reducer);
+        if (!fold) return Layer::initCUDA(device, in, out);
+        const AxisSet axes = reducedAxes(in);
+        const Strides strides = kernels::reducedSpec(in[0], axes, true).strides;
+        return device.makeNode(work::Reduction{{in[0], axes}, strides, *fold, finishOf(rule_.finish)}, in, out);
     }
 
     int64_t flops(const Inputs& in, const Outputs& /*out*/) const final { return in[0].total(); }

@@ -1,7 +1,9 @@
 // Resize and Upsample work through the output in the order of its memory, a row at a time. A row runs along the
 // innermost axis that changes, and its pixels hold whatever lies further in: the channels, where those come last.
 
+#include "core/device.hpp"
 #include "core/memory.hpp"
+#include "core/work/elements.hpp"
 #include "kernels/copy.hpp"
 #include "layers/indexing/slices.hpp"
 #include "layers/resampling/groups.hpp"
@@ -64,9 +66,7 @@ public:
         for (const size_t axis : rows_.order) {
             filters_.emplace_back();
             if (!axes[axis].changes()) continue;
-            const int64_t entries = checkedMultiply(AxisFilter::tapsFor(axes[axis], method_) + 1, axes[axis].output);
-            checkMemory(static_cast<size_t>(checkedMultiply(entries, sizeof(double))), in.settings().memoryLimit);
-            const kernels::IndexRange inside = filters_.back().emplace(axes[axis], method_).inside;
+            const kernels::IndexRange inside = filters_.back().emplace(filterFor(axes[axis], in)).inside;
             addOutside(out[0], axis, {0, inside.first});
             addOutside(out[0], axis, {inside.last, axes[axis].output});
         }
@@ -87,6 +87,23 @@ public:
                             [&](const auto* input, auto* output) { interpolate(args, input, output); });
         }
         for (const auto& [offset, fill] : outside_) fill.run(&extrapolationBits_, addressOf(args.out[0], offset));
+    }
+
+    BackendChoice initCUDA(Device& device, const Inputs& in, const Outputs& out) override {
+        const Tensor fill = Tensor(Shape(), std::vector{extrapolation_}).convertedTo(out[0].type);
+        work::Resampling resampling{.axes = {}, .fill = work::Operand{.constant = fill}};
+        for (const ResizeAxis& axis : resizedAxes(in)) {
+            work::Resampling::Axis& table = resampling.axes.emplace_back();
+            if (!axis.changes() || out[0].total() == 0) continue;
+            if (axis.output > work::Resampling::kLongestAxis) {
+                return {.declinedBecause = "an axis is too long for its table"};
+            }
+            const AxisFilter filter = filterFor(axis, in);
+            table = {filter.firsts, {filter.weights.begin(), filter.weights.end()}};
+            std::fill_n(table.firsts.begin(), filter.inside.first, work::Resampling::kOutside);
+            std::fill(table.firsts.begin() + filter.inside.last, table.firsts.end(), work::Resampling::kOutside);
+        }
+        return device.makeNode(resampling, in, out);
     }
 
 private:
@@ -148,6 +165,12 @@ private:
             }
         }
         return all;
+    }
+
+    AxisFilter filterFor(const ResizeAxis& axis, const Inputs& in) const {
+        const int64_t entries = checkedMultiply(AxisFilter::tapsFor(axis, method_) + 1, axis.output);
+        checkMemory(static_cast<size_t>(checkedMultiply(entries, sizeof(double))), in.settings().memoryLimit);
+        return {axis, method_};
     }
 
     static int64_t toSize(double size) {

@@ -1,5 +1,7 @@
 // Operators that are strided copies of their inputs.
 
+#include "core/device.hpp"
+#include "core/work/elements.hpp"
 #include "kernels/copy.hpp"
 #include "layers/shape/concat.hpp"
 #include "layers/shape/groups.hpp"
@@ -30,6 +32,10 @@ public:
         if (changesType_)
             return kernels::convert(in[0].data, in[0].type, out[0].data, out[0].type, out[0].total(), pool);
         copy_.run(in[0].data, out[0].data, pool);
+    }
+
+    BackendChoice initCUDA(Device& device, const Inputs& in, const Outputs& out) override {
+        return device.makeNode(work::Copy::whole(in[0], out[0]), in, out);
     }
 
     std::string kernelName() const override { return changesType_ ? "cast" : copy_.name(); }
@@ -82,6 +88,18 @@ public:
         args.pool.parallelFor(bands_, 0.1 * kBandBytes, [&](int64_t first, int64_t last, int /*worker*/) {
             for (int64_t band = first; band < last; ++band) copyBand(args, band);
         });
+    }
+
+    BackendChoice initCUDA(Device& device, const Inputs& in, const Outputs& out) override {
+        const size_t axis = resolveAxis(axis_, out[0].rank());
+        work::Copy copy;
+        int64_t offset = 0;
+        for (size_t k = 0; k < in.size(); ++k) {
+            if (in[k].total() == 0) continue;
+            copy.parts.push_back({{k}, in[k].shape, in[k].strides, out[0].strides, offset});
+            offset += in[k].shape[axis] * out[0].strides[axis];
+        }
+        return device.makeNode(copy, in, out);
     }
 
 private:
@@ -154,7 +172,23 @@ public:
     }
 
     void finalize(const Inputs& in, const Outputs& out) override {
-        if (out[0].total() == 0) return;
+        const work::Copy::Part blocks = blocksOf(in, out);
+        copy_ = {sizeOf(in[0].type), blocks.shape, blocks.sourceStrides, blocks.targetStrides};
+    }
+
+    void forward(const ForwardArgs& args) override { copy_.run(args.in[0].data, args.out[0].data, args.pool); }
+
+    BackendChoice initCUDA(Device& device, const Inputs& in, const Outputs& out) override {
+        return device.makeNode(work::Copy{{blocksOf(in, out)}}, in, out);
+    }
+
+    std::string kernelName() const override { return copy_.name(); }
+
+private:
+    enum class Order { BlocksFirst, ChannelsFirst };
+
+    work::Copy::Part blocksOf(const Inputs& in, const Outputs& out) const {
+        if (out[0].total() == 0) return {{}, {0}, {1}, {1}};
         const TensorSpec& deep = toSpace_ ? in[0] : out[0];
         const TensorSpec& wide = toSpace_ ? out[0] : in[0];
         const Strides& d = deep.strides;
@@ -165,14 +199,8 @@ public:
         const Shape shape{wide.shape[0], wide.shape[1], deep.shape[2], block_, deep.shape[3], block_};
         const Strides deepSteps{d[0], channelStep, d[2], blockStep * block_, d[3], blockStep};
         const Strides wideSteps{w[0], w[1], w[2] * block_, w[2], w[3] * block_, w[3]};
-        copy_ = {sizeOf(deep.type), shape, toSpace_ ? deepSteps : wideSteps, toSpace_ ? wideSteps : deepSteps};
+        return {{}, shape, toSpace_ ? deepSteps : wideSteps, toSpace_ ? wideSteps : deepSteps};
     }
-
-    void forward(const ForwardArgs& args) override { copy_.run(args.in[0].data, args.out[0].data, args.pool); }
-    std::string kernelName() const override { return copy_.name(); }
-
-private:
-    enum class Order { BlocksFirst, ChannelsFirst };
 
     bool toSpace_;
     int64_t block_;

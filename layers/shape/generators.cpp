@@ -1,5 +1,7 @@
 // Operators whose outputs follow from shapes and a few numbers. Most run only once, while planning.
 
+#include "core/device.hpp"
+#include "core/work/elements.hpp"
 #include "kernels/copy.hpp"
 #include "layers/shape/groups.hpp"
 #include "layers/shape/layout.hpp"
@@ -78,6 +80,12 @@ public:
     }
 
     void forward(const ForwardArgs& args) override { fill_.run(&valueBits_, args.out[0].data, args.pool); }
+
+    BackendChoice initCUDA(Device& device, const Inputs& in, const Outputs& out) override {
+        const work::Operand value{.constant = Tensor::wrap(type_, Shape(), &valueBits_)};
+        const work::Copy::Part fill{value, {out[0].total()}, {0}, {1}};
+        return device.makeNode(work::Copy{{fill}}, in, out);
+    }
 
 private:
     DataType type_ = DataType::Float32;

@@ -1,5 +1,7 @@
 // Operators that put their input inside a larger tensor. Each is a list of strided copies, made once for a shape.
 
+#include "core/device.hpp"
+#include "core/work/elements.hpp"
 #include "kernels/copy.hpp"
 #include "layers/shape/groups.hpp"
 #include "layers/shape/layout.hpp"
@@ -66,6 +68,26 @@ public:
         }
     }
 
+    BackendChoice initCUDA(Device& device, const Inputs& in, const Outputs& out) final {
+        const Frame frame = frameOf(in);
+        const Shape cropped = margins(in).before;
+        work::Resampling padding{std::vector<work::Resampling::Axis>(out[0].rank()), work::Operand{kValueInput}};
+        if (!in.has(kValueInput) || in[kValueInput].total() == 0) {
+            padding.fill->constant = Tensor(Shape(), std::vector{attributeValue_}).convertedTo(out[0].type);
+        }
+        for (size_t axis = 0; axis < out[0].rank() && out[0].total() != 0; ++axis) {
+            const int64_t size = frame.shape[axis], kept = frame.kept[axis];
+            if (size == kept && size == in[0].shape[axis]) continue;
+            if (size > work::Resampling::kLongestAxis) return {.declinedBecause = "an axis is too long for its table"};
+            for (int64_t position = 0; position < size; ++position) {
+                const std::optional<int64_t> source = sourceOf(position - frame.start[axis], kept);
+                padding.axes[axis].firsts.push_back(source ? *source - std::min<int64_t>(cropped[axis], 0)
+                                                           : work::Resampling::kOutside);
+            }
+        }
+        return device.makeNode(padding, in, out);
+    }
+
 protected:
     static constexpr size_t kValueInput = 2;
 
@@ -110,6 +132,16 @@ private:
             frame.inputOffset += skipped * in[0].strides[axis];
         }
         return frame;
+    }
+
+    /// Which of `size` kept elements belongs at a position that counts from the first of them, if any does.
+    std::optional<int64_t> sourceOf(int64_t position, int64_t size) const {
+        if (position >= 0 && position < size) return position;
+        if (border_ == Border::Constant) return std::nullopt;
+        if (border_ == Border::Edge || size == 1) return position < 0 ? 0 : size - 1;
+        const int64_t period = border_ == Border::Reflect ? 2 * (size - 1) : size;
+        const int64_t phase = (position % period + period) % period;
+        return phase < size ? phase : period - phase;
     }
 
     /// Writes `width` layers beyond one end of the block: the far end of `axis` for a direction of 1, the near for -1.

@@ -1,5 +1,7 @@
 // Operators whose outputs are their input under other strides, and so cost nothing at run time.
 
+#include "core/device.hpp"
+#include "core/work/elements.hpp"
 #include "kernels/copy.hpp"
 #include "layers/shape/groups.hpp"
 #include "layers/shape/layout.hpp"
@@ -61,6 +63,15 @@ public:
     }
 
     void forward(const ForwardArgs& args) final { copy_.run(args.in[0].data, args.out[0].data, args.pool); }
+
+    BackendChoice initCUDA(Device& device, const Inputs& in, const Outputs& out) final {
+        work::Copy copy;
+        if (const std::optional<Strides> strides = reshapedStrides(out[0], in[0].shape)) {
+            copy.parts = {{{}, in[0].shape, in[0].strides, *strides}};
+        }
+        return device.makeNode(copy, in, out);
+    }
+
     std::string kernelName() const final { return copy_.name(); }
 
 private:

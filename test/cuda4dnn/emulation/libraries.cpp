@@ -13,7 +13,7 @@ namespace {
 }  // namespace
 
 void* findSymbol(Library library, const char* name) {
-    void* function = library == Library::Blas ? emulation::findBlasStandIn(name) : nullptr;
+    void* function = library == Library::Blas ? emulation::findBlasStandIn(name) : emulation::findDnnStandIn(name);
     return function != nullptr ? function : reinterpret_cast<void*>(&missingFunction);
 }
 

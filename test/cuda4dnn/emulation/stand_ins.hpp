@@ -8,5 +8,11 @@ namespace gyre::emulation {
 
 /// Null for a function that has none.
 void* findBlasStandIn(std::string_view name);
+void* findDnnStandIn(std::string_view name);
+
+/// Which convolutions cuDNN takes. Like the real one, it tells only when it is called.
+enum class DnnSupport { Everything, NoFusion, Nothing };
+
+DnnSupport& dnnSupport();
 
 }  // namespace gyre::emulation
