@@ -42,6 +42,19 @@ __device__ inline float loadFloat(const Elements& elements, int offset) {
                                               : elementAt<float>(elements, offset);
 }
 
+/// Of bool, or any integer type but uint64.
+__device__ inline std::int64_t loadInteger(const Elements& source, int offset) {
+    switch (source.type) {
+        case DataType::Int8: return elementAt<std::int8_t>(source, offset);
+        case DataType::Int16: return elementAt<std::int16_t>(source, offset);
+        case DataType::Int32: return elementAt<std::int32_t>(source, offset);
+        case DataType::Int64: return elementAt<std::int64_t>(source, offset);
+        case DataType::UInt16: return elementAt<std::uint16_t>(source, offset);
+        case DataType::UInt32: return elementAt<std::uint32_t>(source, offset);
+        default: return elementAt<std::uint8_t>(source, offset);
+    }
+}
+
 /// To float32, float16 or bool.
 __device__ inline void storeFloat(const Elements& elements, int offset, float value) {
     if (elements.type == DataType::Float32) {

@@ -43,19 +43,6 @@ __device__ void storeConverted(const Elements& target, int offset, From value) {
     }
 }
 
-/// Of bool, or any integer type but uint64.
-__device__ int64_t loadInteger(const Elements& source, int offset) {
-    switch (source.type) {
-        case DataType::Int8: return elementAt<int8_t>(source, offset);
-        case DataType::Int16: return elementAt<int16_t>(source, offset);
-        case DataType::Int32: return elementAt<int32_t>(source, offset);
-        case DataType::Int64: return elementAt<int64_t>(source, offset);
-        case DataType::UInt16: return elementAt<uint16_t>(source, offset);
-        case DataType::UInt32: return elementAt<uint32_t>(source, offset);
-        default: return elementAt<uint8_t>(source, offset);
-    }
-}
-
 __global__ void convert(const __grid_constant__ ConvertKernel work) {
     const int item = itemOfThread();
     if (item >= work.walk.count) return;

@@ -4,6 +4,7 @@
 // are within reach.
 
 #include "core/work/lines.hpp"
+#include "core/work/recurrent.hpp"
 #include "cuda4dnn/nodes/pieces.hpp"
 
 namespace gyre::cuda4dnn {
@@ -31,5 +32,7 @@ NodePtr nodeFor(const work::Softmax& softmax, const Site& site);
 NodePtr nodeFor(const work::Normalization& normalization, const Site& site);
 NodePtr nodeFor(const work::Product& product, const Site& site);
 NodePtr nodeFor(const work::Convolution& convolution, const Site& site);
+/// Any of its outputs may be absent or empty, so it checks its own tensors.
+NodePtr nodeFor(const work::Recurrent& layer, const Site& site);
 
 }  // namespace gyre::cuda4dnn

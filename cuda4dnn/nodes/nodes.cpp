@@ -32,6 +32,7 @@ NodePtr nodeAmong(const std::any& work, const Site& site) {
 engine::BackendChoice nodeOfWork(CudaDevice& device, const std::any& work, const Inputs& in, const Outputs& out) {
     using namespace engine::work;
     try {
+        if (const auto* layer = std::any_cast<Recurrent>(&work)) return {nodeFor(*layer, {device, in, out})};
         return {nodeAmong<Elementwise, Selection, Copy, Resampling, Gather, Pooling, Reduction, Softmax, Normalization,
                           Product, Convolution>(work, {device, in, out})};
     } catch (const Declined& declined) {

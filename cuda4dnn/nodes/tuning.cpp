@@ -1,19 +1,15 @@
 #include "cuda4dnn/nodes/tuning.hpp"
 
+#include "cuda4dnn/runtime/timing.hpp"
+
 #include <algorithm>
 #include <bit>
-#include <cstdlib>
 #include <map>
 
 namespace gyre::cuda4dnn {
 namespace {
 
 using Kind = ConvolutionMethod::Kind;
-
-bool timesMethods() {
-    const char* setting = std::getenv("GYRE_CUDA_TUNING");
-    return setting == nullptr || std::string_view(setting) != "0";
-}
 
 /// The methods that won, for all Nets. A model whose images change in size mustn't be timed afresh for each.
 class Winners {
@@ -85,24 +81,9 @@ public:
         return isTaken;
     }
 
-    /// After works(). It is timed as a graph, as that is how it will run: otherwise the host's time would decide.
+    /// After works().
     std::optional<float> milliseconds(const Convolver& convolver) {
-        // Enough to outweigh the launch of the graph.
-        constexpr int kRuns = 4;
-        bool isTaken = true;
-        const engine::Queue::Replay replay = queue_.capture([&] {
-            for (int run = 0; run < kRuns && isTaken; ++run) isTaken = enqueue(convolver);
-        });
-        if (!replay || !isTaken) return std::nullopt;
-        const Event start = createEvent(cudaEventDefault), end = createEvent(cudaEventDefault);
-        replay();
-        check(cudaEventRecord(start.get(), queue_.stream()), "timing");
-        replay();
-        check(cudaEventRecord(end.get(), queue_.stream()), "timing");
-        queue_.synchronize();
-        float elapsed = 0;
-        check(cudaEventElapsedTime(&elapsed, start.get(), end.get()), "timing");
-        return elapsed;
+        return millisecondsInGraph(queue_, [&] { return enqueue(convolver); });
     }
 
 private:

@@ -1,9 +1,7 @@
 #include "cuda4dnn/runtime/dnn.hpp"
 
 #include "core/tensor_view.hpp"
-#include "cuda4dnn/runtime/libraries.hpp"
-
-#include <cudnn.h>
+#include "cuda4dnn/runtime/dnn_calls.hpp"
 
 #include <algorithm>
 #include <array>
@@ -42,27 +40,6 @@ const Functions& library() {
     return functions;
 }
 
-void check(cudnnStatus_t status, std::string_view doing) {
-    if (status == CUDNN_STATUS_SUCCESS) return;
-    if (status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED) {
-        engine::failResource("the GPU has too little memory for cuDNN");
-    }
-    engine::failResource("cuDNN failed while {}: {}", doing, library().cudnnGetErrorString(status));
-}
-
-/// A launch that cuDNN gave up on may have left an error with the runtime, which would be blamed on the next one.
-bool succeeded(cudnnStatus_t status) {
-    if (status != CUDNN_STATUS_SUCCESS) cudaGetLastError();
-    return status == CUDNN_STATUS_SUCCESS;
-}
-
-template <typename T>
-std::shared_ptr<T> create(cudnnStatus_t (*make)(T**), cudnnStatus_t (*destroy)(T*)) {
-    T* object = nullptr;
-    check(make(&object), "starting");
-    return {object, destroy};
-}
-
 std::array<int, CUDNN_DIM_MAX> asInts(const Shape& sizes) {
     std::array<int, CUDNN_DIM_MAX> result{};
     std::transform(sizes.begin(), sizes.end(), result.begin(), [](int64_t size) { return static_cast<int>(size); });
@@ -74,6 +51,14 @@ constexpr float kOne = 1;
 constexpr float kZero = 0;
 
 }  // namespace
+
+void check(cudnnStatus_t status, std::string_view doing) {
+    if (status == CUDNN_STATUS_SUCCESS) return;
+    if (status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED) {
+        engine::failResource("the GPU has too little memory for cuDNN");
+    }
+    engine::failResource("cuDNN failed while {}: {}", doing, library().cudnnGetErrorString(status));
+}
 
 void Dnn::load() { library(); }
 

@@ -15,6 +15,7 @@ public:
     MemoryShapes getMemoryShapes(const Inputs& in) const override;
     void finalize(const Inputs& in, const Outputs& out) override;
     void forward(const ForwardArgs& args) override;
+    BackendChoice initCUDA(Device& device, const Inputs& in, const Outputs& out) override;
 
     std::string kernelName() const override;
     int64_t flops(const Inputs& in, const Outputs& out) const override;

@@ -21,7 +21,7 @@ function(gyre_set_cuda_test_options target optimisation)
 endfunction()
 
 file(GLOB tests CONFIGURE_DEPENDS *.cpp)
-add_library(gyre_cuda_tests OBJECT ${tests})
+add_library(gyre_cuda_tests OBJECT ${tests} ../layers/recurrent/nodes.cpp)
 gyre_set_cuda_test_options(gyre_cuda_tests -O0)
 
 if(GYRE_HAS_CUDA)

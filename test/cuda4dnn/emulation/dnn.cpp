@@ -236,6 +236,8 @@ cudnnStatus_t setFilter(Described* filter, cudnnDataType_t type, cudnnTensorForm
 }
 
 cudnnStatus_t setTensor(Described* tensor, cudnnDataType_t type, int rank, const int* sizes, const int* strides) {
+    // A recurrent layer's state, which is dense.
+    if (rank == 3) return successIf(strides[2] == 1 && strides[1] == sizes[2] && strides[0] == sizes[1] * sizes[2]);
     bool isChannelsLast = strides[1] == 1;
     int expected = sizes[1];
     for (int axis = rank; axis-- > 2; expected *= sizes[axis]) isChannelsLast &= strides[axis] == expected;
@@ -285,6 +287,8 @@ const char* errorString(cudnnStatus_t /*status*/) { return "it is not emulated";
 
 }  // namespace
 
+cudaStream_t streamOf(const cudnnContext& handle) { return handle.stream; }
+
 DnnSupport& dnnSupport() {
     static DnnSupport support = DnnSupport::Everything;
     return support;
@@ -324,7 +328,7 @@ void* findDnnStandIn(std::string_view name) {
     for (const auto& [known, function] : functions) {
         if (known == name) return function;
     }
-    return nullptr;
+    return findDnnRnnStandIn(name);
 }
 
 }  // namespace gyre::emulation

@@ -46,7 +46,7 @@ private:
 
 /// Totals since the program began.
 struct Counts {
-    /// As they run, so a graph's count at each replay.
+    /// As they run, so a graph's count at each replay. This is also the clock of events: each takes a millisecond.
     size_t kernels = 0;
     size_t graphLaunches = 0;
     size_t allocations = 0;

@@ -5,7 +5,6 @@
 #include "cuda4dnn/emulation/threads.hpp"
 
 #include <algorithm>
-#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -20,7 +19,6 @@ namespace {
 
 using Work = std::function<void()>;
 using Graph = std::vector<Work>;
-using Clock = std::chrono::steady_clock;
 
 struct Stream {
     /// Runs the work until `count` items have ever been begun.
@@ -39,7 +37,8 @@ struct Stream {
 struct Event {
     std::shared_ptr<Stream> stream;
     size_t place = 0;
-    std::shared_ptr<Clock::time_point> time;
+    /// Counts::kernels as the stream came to it.
+    std::shared_ptr<size_t> time;
 };
 
 struct State {
@@ -436,8 +435,8 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t handle) {
     const auto stream = streamOf(handle);
     if (stream == nullptr) return failed(cudaErrorInvalidResourceHandle);
     if (stream->capture != nullptr) return failed(cudaErrorNotSupported);
-    const auto time = std::make_shared<Clock::time_point>();
-    stream->pending.emplace_back([time] { *time = Clock::now(); });
+    const auto time = std::make_shared<size_t>();
+    stream->pending.emplace_back([time] { *time = counts().kernels; });
     objectOf<Event>(event) = {stream, stream->queued(), time};
     return cudaSuccess;
 }
@@ -454,7 +453,7 @@ cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t first, cudaEve
     const Event &start = objectOf<Event>(first), &end = objectOf<Event>(last);
     if (start.stream == nullptr || end.stream == nullptr) return failed(cudaErrorInvalidResourceHandle);
     if (start.stream->begun < start.place || end.stream->begun < end.place) return failed(cudaErrorNotReady);
-    *milliseconds = std::chrono::duration<float, std::milli>(*end.time - *start.time).count();
+    *milliseconds = static_cast<float>(*end.time - *start.time);
     return cudaSuccess;
 }
 
