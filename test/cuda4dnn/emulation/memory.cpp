@@ -28,6 +28,8 @@ DeviceMemory::DeviceMemory()
     : base_(
           static_cast<char*>(mmap(nullptr, kCapacity, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0))) {
     if (base_ == MAP_FAILED) throw std::bad_alloc();
+    // Opening and closing take time for each page in use.
+    madvise(base_, kCapacity, MADV_HUGEPAGE);
     setPoisoned(base_, kAlignment, true);
 }
 
