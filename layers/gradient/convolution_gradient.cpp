@@ -1,6 +1,7 @@
 #include "core/subnormals.hpp"
 #include "kernels/gradient/convolution.hpp"
 #include "layers/convolution/conv_attributes.hpp"
+#include "layers/gradient/flipped_convolution.hpp"
 #include "layers/gradient/operators.hpp"
 
 namespace gyre::engine {
@@ -31,6 +32,9 @@ public:
             .access = {Access::None, Access::Dense, Access::None, Access::None}};
         shapes.access[dY_] = image;
         if (in.wantsOutput(X)) shapes.outputs[X] = TensorSpec(type, x.shape, strides);
+        if (const auto flipped = flippedFor(in, shape)) {
+            shapes.internals[Scratch] = std::max(shapes.internals[Scratch], flipped->scratchBytes());
+        }
         if (hasOnlyShape_) return shapes;
 
         in.expectSameType(B, W);
@@ -47,6 +51,7 @@ public:
     void finalize(const Inputs& in, const Outputs& /*out*/) override {
         shape_ = attributes_.describe(inputSpec(in), in[W]);
         weightStrides_ = attributes_.asOnnxWeights(TensorSpec(in[W].type, in[W].shape)).strides;
+        flipped_ = flippedFor(in, shape_);
     }
 
     void forward(const ForwardArgs& args) override {
@@ -59,9 +64,14 @@ public:
         }
         std::optional<FlushSubnormals> flush;
         if (type == DataType::Float32) flush.emplace();
-        kernels::gradient::convolutionBackward(
-            shape_, type, {x, in[W].data, in[dY_].data, weightStrides_, out[X].data, out[W].data, out[B].data},
-            internals[Scratch], pool);
+        kernels::gradient::ConvolutionGradients operands{x,           in[W].data,  in[dY_].data, weightStrides_,
+                                                         out[X].data, out[W].data, out[B].data};
+        if (flipped_) {
+            flipped_->run(operands, internals[Scratch], pool);
+            if (!out.has(W) && !out.has(B)) return;
+            operands.dX = nullptr;
+        }
+        kernels::gradient::convolutionBackward(shape_, type, operands, internals[Scratch], pool);
     }
 
     int64_t flops(const Inputs& /*in*/, const Outputs& out) const override {
@@ -83,11 +93,17 @@ private:
         return {in[W].type, in[X].shape};
     }
 
+    std::optional<FlippedConvolution> flippedFor(const Inputs& in, const kernels::ConvolutionShape& shape) const {
+        if (!in.wantsOutput(X) || in[W].type != DataType::Float32 || !FlippedConvolution::suits(shape)) return {};
+        return FlippedConvolution(shape, attributes_, in.settings());
+    }
+
     ConvAttributes attributes_;
     bool hasOnlyShape_;
     size_t dY_;
     kernels::ConvolutionShape shape_;
     Strides weightStrides_;
+    std::optional<FlippedConvolution> flipped_;
 };
 
 }  // namespace

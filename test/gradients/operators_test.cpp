@@ -209,6 +209,25 @@ TEST_CASE("float32 gradients match float64 at sizes that straddle the tiles", "[
     });
 }
 
+TEST_CASE("float32 gradients match float64 for each forward kernel that dX may use", "[gradients]") {
+    // Channels, filters, groups and the image's side: Winograd, lean Winograd, depthwise and a single channel.
+    const Ints sizes = GENERATE(Ints{33, 47, 1, 19}, Ints{130, 140, 1, 4}, Ints{21, 21, 21, 9}, Ints{1, 6, 1, 21});
+    const Case conv{"Conv2D",
+                    {randomDoubles({2, sizes[0], sizes[3], sizes[3] + 1}),
+                     weightsFor(sizes[0], {sizes[1], sizes[0] / sizes[2], 3, 3}), randomDoubles({sizes[1]})},
+                    {{"group", sizes[2]}, {"pads", Ints{1, 2, 1, 0}}},
+                    1,
+                    {0, 1, 2}};
+    const std::vector<Tensor> upstream = randomUpstream(conv);
+    const std::map<size_t, Tensor> expected = backward(conv, upstream);
+    forEachSimdTarget([&] {
+        for (const auto& gradient : backward(conv, upstream, DataType::Float32, 2)) {
+            CAPTURE(sizes, gradient.first);
+            CHECK_THAT(gradient.second, IsCloseTo(expected.at(gradient.first), 1e-4));
+        }
+    });
+}
+
 TEST_CASE("Recurrent gradients over hundreds of rows match finite differences", "[gradients]") {
     const Case lstm{"LSTM",
                     {randomDoubles({90, 5, 2}),

@@ -35,22 +35,17 @@ public:
           byWeights_(scratch, shape.groupFilters(), depth_) {
         for (int k = 0; k < partCount_; ++k) {
             parts_[k] = {scratch.take<int64_t>(engine::checkedMultiply(runRows_, taps_)),
-                         scratch.block<T>(runRows_, depth_), scratch.block<T>(depth_, shape.groupFilters()),
+                         scratch.block<T>(runRows_, depth_), scratch.block<T>(depth_ + 1, shape.groupFilters()),
                          Factor<T>(scratch, runRows_, shape.groupFilters())};
         }
     }
 
     void run(const ConvolutionGradients& in, engine::ThreadPool& pool) {
         in_ = &in;
-        const int64_t outputRows = shape_.batch * shape_.outputPixels();
-        if (in.dB != nullptr) {
-            std::fill_n(static_cast<T*>(in.dB), shape_.filters, T{0});
-            addRows(Block<T>{const_cast<T*>(dY()), outputRows, shape_.filters}, static_cast<T*>(in.dB));
-        }
         if (in.dX != nullptr) {
             std::fill_n(static_cast<T*>(in.dX), shape_.batch * shape_.inputPixels() * shape_.channels, T{0});
         }
-        if (depth_ == 0 || shape_.filters == 0) return;
+        if (shape_.filters == 0 || (depth_ == 0 && in.dB == nullptr)) return;
         for (group_ = 0; group_ < shape_.groups; ++group_) runGroup(pool);
     }
 
@@ -59,20 +54,21 @@ private:
         /// For each row and tap, its pixel in the image, or kPadding.
         int64_t* pixels = nullptr;
         Block<T> patches;
-        Block<T> dW;
+        /// dW, and in one more row dB.
+        Block<T> sums;
         Factor<T> byGradient;
     };
 
-    const T* dY() const { return static_cast<const T*>(in_->dY); }
+    T* dY() const { return static_cast<T*>(const_cast<void*>(in_->dY)); }
 
     void runGroup(engine::ThreadPool& pool) {
         const int64_t firstWeight = group_ * shape_.groupFilters() * in_->weightStrides[0];
-        if (in_->dX != nullptr) {
+        if (in_->dX != nullptr && depth_ > 0) {
             weightCopy(false).run(static_cast<const T*>(in_->w) + firstWeight, weights_.data, pool);
             byWeights_.set(weights_.matrix().transposed(), pool);
         }
         const auto runPart = [&](int64_t index, engine::ThreadPool& inner) {
-            parts_[index].dW.clear();
+            parts_[index].sums.clear();
             const IndexRange images = IndexRange{0, shape_.batch}.part(index, partCount_);
             for (int64_t image = images.first; image < images.last; ++image) runImage(parts_[index], image, inner);
         };
@@ -81,12 +77,13 @@ private:
         } else {
             pool.run(partCount_, [&](int64_t index, int) { runPart(index, engine::ThreadPool::serial()); });
         }
-        if (in_->dW == nullptr) return;
-        const Block<T>& sum = parts_[0].dW;
+        const Block<T>& sums = parts_[0].sums;
         for (int k = 1; k < partCount_; ++k) {
-            for (int64_t row = 0; row < depth_; ++row) addRows(parts_[k].dW.rowsFrom(row, 1), sum[row]);
+            for (int64_t row = 0; row < sums.rows; ++row) addRows(parts_[k].sums.rowsFrom(row, 1), sums[row]);
         }
-        weightCopy(true).run(sum.data, static_cast<T*>(in_->dW) + firstWeight, pool);
+        if (in_->dW != nullptr) weightCopy(true).run(sums.data, static_cast<T*>(in_->dW) + firstWeight, pool);
+        if (in_->dB != nullptr)
+            std::copy_n(sums[depth_], sums.columns, static_cast<T*>(in_->dB) + group_ * sums.columns);
     }
 
     /// Between one group of the model's weights and a matrix [taps * channels, filters].
@@ -105,6 +102,11 @@ private:
         const int64_t start = image * shape_.inputPixels() * shape_.channels + group_ * channels;
         for (int64_t first = 0; first < outputPixels; first += runRows_) {
             const int64_t rows = std::min(runRows_, outputPixels - first);
+            const int64_t filters = shape_.groupFilters();
+            T* const firstOfDy = dY() + (image * outputPixels + first) * shape_.filters + group_ * filters;
+            const Block<T> gradient{firstOfDy, rows, filters, shape_.filters};
+            if (in_->dB != nullptr) addRows(gradient, part.sums[depth_]);
+            if (depth_ == 0) continue;
             for (int64_t row = 0; row < rows; ++row) findPixels(first + row, part.pixels + row * taps_);
             const Block<T> patches = part.patches.rowsFrom(0, rows);
             const auto forEachTap = [&](const auto& visit) {
@@ -113,19 +115,16 @@ private:
                     for (int64_t tap = 0; tap < taps_; ++tap) visit(patches[row] + tap * channels, *pixel++);
                 }
             };
-            const int64_t filters = shape_.groupFilters();
-            const Matrix<T> gradient{dY() + (image * outputPixels + first) * shape_.filters + group_ * filters, rows,
-                                     filters, shape_.filters};
             if (in_->dW != nullptr) {
                 forEachTap([&](T* patch, int64_t pixel) {
                     if (pixel == kPadding) return void(std::fill_n(patch, channels, T{0}));
                     std::copy_n(static_cast<const T*>(in_->x) + start + pixel * shape_.channels, channels, patch);
                 });
-                part.byGradient.set(gradient, pool);
-                part.byGradient.accumulate(patches.matrix().transposed(), part.dW, pool);
+                part.byGradient.set(gradient.matrix(), pool);
+                part.byGradient.accumulate(patches.matrix().transposed(), part.sums, pool);
             }
             if (in_->dX == nullptr) continue;
-            byWeights_.multiply(gradient, patches, pool);
+            byWeights_.multiply(gradient.matrix(), patches, pool);
             forEachTap([&](T* patch, int64_t pixel) {
                 if (pixel == kPadding) return;
                 addRows(Block<T>{patch, 1, channels}, static_cast<T*>(in_->dX) + start + pixel * shape_.channels);
