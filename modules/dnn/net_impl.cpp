@@ -78,6 +78,12 @@ Net::Impl Net::Impl::clone() {
     return copy;
 }
 
+void Net::Impl::replaceModel(Model model) {
+    setCompiler(std::make_shared<Compiler>(std::move(model), builtinOperators()));
+    describeInputs(compiler_->model());
+    settings_.updatePool();
+}
+
 void Net::Impl::describeInputs(const Model& model) {
     inputs_.clear();
     for (const Port& port : model.graph.inputs) inputs_.push_back(describePort(model, port));
@@ -175,6 +181,11 @@ void Net::Impl::storeInput(size_t index, const Tensor& tensor) {
     }
     if (!tensor.empty()) std::memcpy(stored.data(), tensor.data(), tensor.byteSize());
     inputViews_[index] = TensorView(stored);
+}
+
+void Net::Impl::shareInput(size_t index, const Tensor& result) {
+    inputTensors_[index] = result;
+    inputViews_[index] = TensorView(inputTensors_[index]);
 }
 
 void Net::Impl::borrowInput(size_t index, const DeviceTensor& tensor) {

@@ -41,6 +41,8 @@ public:
     explicit Impl(std::shared_ptr<const engine::Compiler> compiler, NetSettings settings = {});
 
     Impl clone();
+    /// For a Net without added layers. It keeps its settings and its memory.
+    void replaceModel(engine::Model model);
 
     bool empty() const { return compiler_ == nullptr && (!layers_ || layers_->entries().size() == 1); }
     /// Brings compiler() and outputs() up to date with the layers. An InputError if the Net is empty.
@@ -62,6 +64,8 @@ public:
     size_t inputIndex(const std::string& name) const;
     /// Copies a tensor that conformInput has passed.
     void storeInput(size_t index, const Tensor& tensor);
+    /// Takes another Net's result without a copy. Tensor() lets go of it.
+    void shareInput(size_t index, const Tensor& result);
     void borrowInput(size_t index, const DeviceTensor& tensor);
     /// Tensor() for one that is on a device.
     const Tensor& storedInput(size_t index) const { return inputTensors_[index]; }

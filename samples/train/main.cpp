@@ -63,6 +63,7 @@ public:
         params.blobs = {weights(3 * kHidden, kHidden), weights(3 * kHidden, 2), weights(1, 6 * kHidden)};
         // Update gates that start mostly shut keep the state, so that early steps get a gradient.
         params.blobs[2].colRange(0, kHidden) += 2;
+        params.set("keep_tape", true);
         gru_ = gyre::GRULayer::create(params);
         readout_ = weights(kHidden, 1);
     }

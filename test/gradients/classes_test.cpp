@@ -13,11 +13,21 @@ cv::Mat perhaps(const Shape& shape) { return randomFlag() ? random(shape) : cv::
 struct Example {
     cv::Ptr<Layer> layer;
     Mats inputs;
+    /// For a recurrent layer: another of the same parameters and blobs, without keep_tape.
+    cv::Ptr<Layer> twin{};
 };
 
+template <typename Class>
+Example withTwin(LayerParams params, const Mats& inputs) {
+    const cv::Ptr<Layer> layer = Class::create(params);
+    params.set("keep_tape", false);
+    return {layer, inputs, Class::create(params)};
+}
+
 struct Sizes {
-    /// Sets the directions, and with `hasLayout` reverse and layout too.
-    Sizes(LayerParams& params, bool hasLayout) : d(params.set("bidirectional", randomFlag()) ? 2 : 1) {
+    /// Sets keep_tape and the directions, and with `hasLayout` reverse and layout too.
+    Sizes(LayerParams& params, bool keepsTape, bool hasLayout) : d(params.set("bidirectional", randomFlag()) ? 2 : 1) {
+        params.set("keep_tape", keepsTape);
         if (hasLayout && d == 1) params.set("reverse", randomFlag());
         const bool isBatchFirst = hasLayout && params.set("layout", randomInt(0, 1)) == 1;
         sequence = isBatchFirst ? Shape{n, t, 0} : Shape{t, n, 0};
@@ -36,9 +46,9 @@ struct Sizes {
     Shape sequence;
 };
 
-Example randomLstm() {
+Example randomLstm(bool keepsTape) {
     LayerParams params;
-    Sizes s(params, true);
+    Sizes s(params, keepsTape, true);
     const int64_t rows = s.d * 4 * s.h;
     params.blobs = {random({rows, s.h}), random({rows, s.i}), random({1, rows}), perhaps({s.d * s.n, s.h}),
                     perhaps({s.d * s.n, s.h})};
@@ -53,31 +63,35 @@ Example randomLstm() {
     if (randomFlag()) params.set("activations", DictValue::arrayString(activations.begin(), 3));
     Mats inputs = {s.x()};
     if (randomFlag()) inputs.insert(inputs.end(), {random({s.d, s.n, s.h}), random({s.d, s.n, s.h})});
-    return {LSTMLayer::create(params), inputs};
+    return withTwin<LSTMLayer>(params, inputs);
 }
 
-Example randomGru() {
+Example randomGru(bool keepsTape) {
     LayerParams params;
-    Sizes s(params, false);
+    Sizes s(params, keepsTape, false);
     const int64_t rows = s.d * 3 * s.h;
     params.blobs = {random({rows, s.h}), random({rows, s.i}), random({1, 2 * rows}), perhaps({s.d * s.n, s.h})};
-    return {GRULayer::create(params), {s.x()}};
+    return withTwin<GRULayer>(params, {s.x()});
 }
 
-Example randomRnn() {
-    LayerParams unused;
-    Sizes s(unused, false);
-    const int64_t outputs = randomInt(1, 4);
-    const cv::Ptr<RNNLayer> layer = RNNLayer::create(LayerParams());
-    layer->setWeights(random({s.h, s.i}), random({s.h, 1}), random({s.h, s.h}), random({outputs, s.h}),
-                      random({1, outputs}));
-    layer->setProduceHiddenOutput(randomFlag());
-    return {layer, {s.x(), perhaps({s.n, s.h})}};
-}
-
-Example randomSru() {
+Example randomRnn(bool keepsTape) {
     LayerParams params;
-    Sizes s(params, true);
+    Sizes s(params, keepsTape, false);
+    params.erase("bidirectional");
+    const int64_t outputs = randomInt(1, 4);
+    params.blobs = {random({s.h, s.i}), random({s.h, 1}), random({s.h, s.h}), random({outputs, s.h}),
+                    random({1, outputs})};
+    const Example example = withTwin<RNNLayer>(params, {s.x(), perhaps({s.n, s.h})});
+    const bool producesHidden = randomFlag();
+    for (const cv::Ptr<Layer>& layer : {example.layer, example.twin}) {
+        layer.staticCast<RNNLayer>()->setProduceHiddenOutput(producesHidden);
+    }
+    return example;
+}
+
+Example randomSru(bool keepsTape) {
+    LayerParams params;
+    Sizes s(params, keepsTape, true);
     const int64_t units = s.d * s.h;
     const int64_t parts = randomInt(3, 4);
     if (parts == 3) s.i = units;
@@ -86,10 +100,10 @@ Example randomSru() {
     params.set("produce_cell_output", randomFlag());
     params.blobs = {random(inBlocks ? Shape{parts * units, s.i} : Shape{s.i, parts * units}), random({1, 2 * units}),
                     perhaps({s.d * s.n, s.h}), perhaps({2, units})};
-    return {SRULayer::create(params), {s.x(), perhaps({s.d, s.n, s.h}), perhaps({s.n, s.i}), perhaps({s.d, s.n, s.h})}};
+    return withTwin<SRULayer>(params, {s.x(), perhaps({s.d, s.n, s.h}), perhaps({s.n, s.i}), perhaps({s.d, s.n, s.h})});
 }
 
-Example randomConvolution() {
+Example randomConvolution(bool /*keepsTape*/) {
     LayerParams params;
     const int64_t groups = params.set("group", randomInt(1, 2));
     params.set("stride", randomInt(1, 2));
@@ -117,7 +131,7 @@ Mats forward(const Example& example) {
 TEST_CASE("The five layer classes' gradients match finite differences over random options", "[gradients]") {
     const auto draw = GENERATE(&randomLstm, &randomGru, &randomRnn, &randomSru, &randomConvolution);
     for (int round = 0; round < 40; ++round) {
-        const Example example = draw();
+        const Example example = draw(round % 2 == 1);
         Mats upstream;
         for (const cv::Mat& output : forward(example)) upstream.push_back(random(toTensor(output).shape()));
         if (upstream.size() == 2 && randomFlag()) upstream[randomInt(0, 1)] = cv::Mat();
@@ -139,6 +153,86 @@ TEST_CASE("The five layer classes' gradients match finite differences over rando
         checkAll(example.inputs, gradients.inputs, example.layer->type == "SRU" ? 2 : SIZE_MAX);
         checkAll(example.layer->blobs, gradients.blobs, SIZE_MAX);
     }
+}
+
+void checkClose(const Mats& results, const Mats& expected, double tolerance) {
+    REQUIRE(results.size() == expected.size());
+    for (size_t k = 0; k < results.size(); ++k) {
+        REQUIRE(results[k].empty() == expected[k].empty());
+        if (!results[k].empty()) CHECK_THAT(toTensor(results[k]), IsCloseTo(toTensor(expected[k]), tolerance));
+    }
+}
+
+/// The layer's backward comes first, so it finds whatever tape the last call left.
+void checkGradientsOfTwins(const Example& example, double tolerance = 1e-10) {
+    const Mats upstream = forward({example.twin, example.inputs});
+    const LayerGradients gradients = example.layer->backward(example.inputs, upstream);
+    const LayerGradients expected = example.twin->backward(example.inputs, upstream);
+    checkClose(gradients.inputs, expected.inputs, tolerance);
+    checkClose(gradients.blobs, expected.blobs, tolerance);
+}
+
+TEST_CASE("keep_tape changes no result, and a tape of other inputs or weights is never used", "[gradients]") {
+    const auto draw = GENERATE(&randomLstm, &randomGru, &randomRnn, &randomSru);
+    for (int round = 0; round < 12; ++round) {
+        Example example = draw(true);
+        CAPTURE(example.layer->type, round);
+        checkGradientsOfTwins(example);
+        Mats outputs = forward(example);
+        checkClose(outputs, forward({example.twin, example.inputs}), 1e-10);
+        for (cv::Mat& output : outputs) output = 9;
+        checkGradientsOfTwins(example);
+        checkGradientsOfTwins(example);
+
+        // The twins' blobs are the same memory.
+        for (Mats* mats : {&example.inputs, &example.layer->blobs}) {
+            for (cv::Mat& mat : *mats) {
+                if (mat.empty()) continue;
+                forward(example);
+                mat.ptr<double>()[mat.total() - 1] += 0.5;
+                checkGradientsOfTwins(example);
+            }
+        }
+
+        Example other = example;
+        other.inputs[0] = random(toTensor(example.inputs[0]).shape());
+        forward(other);
+        checkGradientsOfTwins(example);
+        other.inputs[0] = random({2, 2, 99});
+        CHECK_REFUSED(forward(other), InputError, "X is");
+        CHECK_REFUSED(other.layer->backward(other.inputs, outputs), InputError, "X is");
+        checkGradientsOfTwins(example);
+    }
+}
+
+TEST_CASE("The classes' gradients over several runs of steps match finite differences", "[gradients]") {
+    const auto create = GENERATE(&withTwin<GRULayer>, &withTwin<SRULayer>);
+    const Shape x = GENERATE(Shape{170, 5, 2}, Shape{3, 401, 2});
+    LayerParams params;
+    params.set("keep_tape", true);
+    params.blobs = create == &withTwin<GRULayer> ? Mats{random({6, 2}), random({6, 2}), random({1, 12})}
+                                                 : Mats{random({2, 6}), random({1, 4}), cv::Mat(), random({2, 2})};
+    const Example example = create(params, {random(x)});
+    const cv::Mat upstream = random(x);
+    checkClose(forward(example), forward({example.twin, example.inputs}), 1e-10);
+    const LayerGradients gradients = example.layer->backward(example.inputs, upstream);
+    const auto loss = [&] { return forward(example)[0].dot(upstream); };
+    checkSlope(toTensor(example.inputs[0]), toTensor(gradients.inputs[0]), loss);
+    for (size_t k = 0; k < 2; ++k) checkSlope(toTensor(params.blobs[k]), toTensor(gradients.blobs[k]), loss);
+}
+
+TEST_CASE("keep_tape changes no result in float32, or without steps or samples", "[gradients]") {
+    const Shape x = GENERATE(Shape{14, 33, 70}, Shape{0, 3, 70}, Shape{3, 0, 70});
+    const auto weights = [](const Shape& shape) { return toMat(randomTensor(shape, DataType::Float32, -0.1, 0.1)); };
+    LayerParams params;
+    params.blobs = {weights({520, 130}), weights({520, 70}), weights({1, 520})};
+    params.set("keep_tape", true);
+    params.set("produce_cell_output", true);
+    const Example example = withTwin<LSTMLayer>(params, {toMat(randomTensor(x))});
+    checkClose(forward(example), forward({example.twin, example.inputs}), 1e-5);
+    checkGradientsOfTwins(example, 1e-5);
+    CHECK(example.layer->getFLOPS({shape(example.inputs[0])}, {}) ==
+          example.twin->getFLOPS({shape(example.inputs[0])}, {}));
 }
 
 TEST_CASE("An update reaches the layer, and leaves other users of the old weights as they were", "[gradients]") {
@@ -163,7 +257,7 @@ TEST_CASE("An update reaches the layer, and leaves other users of the old weight
 }
 
 TEST_CASE("backward checks the gradients that it is given, and changes no input", "[gradients]") {
-    const Example gru = randomGru();
+    const Example gru = randomGru(GENERATE(false, true));
     const cv::Mat y = forward(gru)[0];
     CHECK_REFUSED(gru.layer->backward(gru.inputs, random({9, 9})), InputError, "gradient of output 0 is float64[9, 9]");
     CHECK_REFUSED(gru.layer->backward(gru.inputs, Mats{}), InputError, "0 gradients", "1 outputs");

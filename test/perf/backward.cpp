@@ -1,5 +1,5 @@
 // The time of a forward and a backward pass, for backward.py, which races it against PyTorch.
-//     perf_backward lstm|conv THREADS SECONDS
+//     perf_backward lstm|lstm-rerun|conv THREADS SECONDS
 
 #include <gyre/dnn.hpp>
 
@@ -19,15 +19,16 @@ cv::Mat random(const std::vector<int>& sizes, double bound) {
 
 int main(int argc, char** argv) {
     if (argc != 4) {
-        std::fprintf(stderr, "usage: %s lstm|conv THREADS SECONDS\n", argv[0]);
+        std::fprintf(stderr, "usage: %s lstm|lstm-rerun|conv THREADS SECONDS\n", argv[0]);
         return 2;
     }
     cv::setNumThreads(std::stoi(argv[2]));
     gyre::LayerParams params;
     cv::Ptr<gyre::Layer> layer;
     std::vector<cv::Mat> inputs;
-    if (std::string(argv[1]) == "lstm") {
+    if (std::string(argv[1]) != "conv") {
         params.blobs = {random({1024, 256}, 0.06), random({1024, 256}, 0.06), random({1, 1024}, 0.06)};
+        params.set("keep_tape", std::string(argv[1]) == "lstm");
         layer = gyre::LSTMLayer::create(params);
         inputs = {random({50, 32, 256}, 1)};
     } else {

@@ -6,9 +6,10 @@
 #include <gyre/tensor_io.hpp>
 
 #include "dnn/mats.hpp"
+#include "dnn/net_impl.hpp"
 #include "layers/builtin_operators.hpp"
 
-#include <cstring>
+#include <algorithm>
 #include <map>
 
 namespace gyre {
@@ -18,6 +19,11 @@ using namespace engine;
 namespace {
 
 using Ints = std::vector<int64_t>;
+
+bool isRecurrent(const Node& node) {
+    const std::string_view type = node.op->info.name;
+    return !GraphBuilder::isReshape(node) && (type == "LSTM" || type == "SRU" || type == "GRU" || type == "RNN");
+}
 
 class Differentiator {
 public:
@@ -33,7 +39,9 @@ public:
         return found != gradients_.end() ? found->second : kNoValue;
     }
 
-    void propagate() {
+    /// `tape` may be kNoValue.
+    void propagate(ValueId tape) {
+        tape_ = tape;
         for (auto node = nodes_.rbegin(); node != nodes_.rend(); ++node) {
             std::vector<ValueId> upstream;
             for (const ValueId output : node->outputs) upstream.push_back(gradientOf(output));
@@ -77,13 +85,14 @@ private:
         return graph_.node({"Einsum", std::move(operands), {{"equation", equation}}});
     }
 
-    /// The operator takes the node's inputs and then the upstream gradients, and gives those of the inputs listed.
+    /// The operator takes the node's inputs, any tape and the upstream gradients, and gives those of the inputs listed.
     void callOperator(const Node& node, const std::vector<ValueId>& upstream, std::string_view name, size_t inputCount,
                       std::initializer_list<size_t> differentiable) {
         GraphBuilder::Call call{name, node.inputs, node.attributes,
                                 name == "Conv2DGrad" ? kGyreDomain : kInternalDomain};
         if (call.domain == kInternalDomain) call.opset = kNewestOpset;
         call.inputs.resize(inputCount, kNoValue);
+        if (isRecurrent(node)) call.inputs.push_back(tape_);
         call.inputs.insert(call.inputs.end(), upstream.begin(), upstream.end());
         std::vector<bool> isWanted;
         for (const size_t input : differentiable) isWanted.push_back(node.input(input) != kNoValue);
@@ -97,6 +106,7 @@ private:
     /// The forward pass: a copy, since the graph grows.
     std::vector<Node> nodes_;
     std::map<ValueId, ValueId> gradients_;
+    ValueId tape_ = kNoValue;
 };
 
 /// The same elements in the Mat's own shape, channels included.
@@ -108,11 +118,21 @@ cv::Mat shapedLike(const Tensor& gradient, const cv::Mat& model) {
 
 }  // namespace
 
+Model recordingTape(Model model) {
+    for (Node& node : model.graph.nodes) {
+        if (!isRecurrent(node)) continue;
+        node.op = builtinOperators().find(kInternalDomain, fmt::format("{}Tape", node.op->info.name), kNewestOpset);
+        node.opset = kNewestOpset;
+        node.outputs.insert(node.outputs.begin(), model.addValue("tape"));
+        prepareLayer(node);
+        model.graph.outputs.push_back({node.outputs[0]});
+    }
+    return model;
+}
+
 BackwardPass::BackwardPass(GraphBuilder graph, const std::vector<ValueId>& inputs, const std::vector<ValueId>& outputs,
-                           std::vector<bool> hasUpstream, const BackwardPass* replaced)
-    : hasUpstream_(std::move(hasUpstream)),
-      settings_(replaced != nullptr ? replaced->settings_ : NetSettings()),
-      arena_(replaced != nullptr ? replaced->arena_ : std::make_shared<Arena>()) {
+                           std::vector<bool> hasUpstream, bool takesTape, Net net)
+    : hasUpstream_(std::move(hasUpstream)), takesTape_(takesTape), net_(std::move(net)) {
     if (hasUpstream_.size() > outputs.size() || std::ranges::count(hasUpstream_, true) == 0) {
         failInput("backward was given {} gradients, expected one for some or all of the {} outputs",
                   std::ranges::count(hasUpstream_, true), outputs.size());
@@ -123,7 +143,7 @@ BackwardPass::BackwardPass(GraphBuilder graph, const std::vector<ValueId>& input
         const std::string name = fmt::format("the gradient of output {}", k);
         differentiator.add(outputs[k], graph.expectLike(graph.input(name), outputs[k], name));
     }
-    differentiator.propagate();
+    differentiator.propagate(takesTape ? graph.input("tape") : kNoValue);
 
     std::vector<ValueId> results;
     const auto deliver = [&](ValueId value) {
@@ -137,30 +157,22 @@ BackwardPass::BackwardPass(GraphBuilder graph, const std::vector<ValueId>& input
     for (const GraphBuilder::BlobUse& use : graph.blobUses()) {
         if (deliver(use.value)) blobUses_.push_back(use);
     }
-    results_ = ResultPool(results.size());
-    program_ = Compiler(std::move(graph).finish(results), builtinOperators()).compile(results, {});
-    arguments_.resize(program_->inputs.size());
+    NetAccess::impl(net_).replaceModel(std::move(graph).finish(results));
 }
 
 LayerGradients BackwardPass::run(const std::vector<cv::Mat>& inputs, const std::vector<cv::Mat>& upstream,
-                                 const std::vector<cv::Mat>& blobs) {
-    std::vector<TensorView> views;
+                                 const Tensor& tape, const std::vector<cv::Mat>& blobs) {
+    NetAccess::Impl& net = NetAccess::impl(net_);
+    size_t position = 0;
     for (const auto* mats : {&inputs, &upstream}) {
         for (const cv::Mat& mat : *mats) {
-            if (isUnset(mat)) continue;
-            // Kernels read a little past the end, which the caller's memory may not allow.
-            const Tensor given = toTensor(mat);
-            Tensor& copy = arguments_[views.size()];
-            TensorStorage::recycle(copy, given.type(), given.shape());
-            if (!given.empty()) std::memcpy(copy.data(), given.data(), given.byteSize());
-            views.emplace_back(copy);
+            if (!isUnset(mat)) net.storeInput(position++, toTensor(mat));
         }
     }
-    if (settings_.updatePool() || !scheduler_) {
-        scheduler_ = std::make_unique<Scheduler>(program_, settings_.planOptions(), arena_);
-    }
-    const std::span<Tensor> results = results_.next();
-    scheduler_->run(views, results, *settings_.pool);
+    if (takesTape_) net.shareInput(position, tape);
+    const std::span<const Tensor> results = net.forward({});
+    // The next tape can have this one's memory only if nobody holds it.
+    if (takesTape_) net.shareInput(position, Tensor());
 
     LayerGradients gradients{std::vector<cv::Mat>(inputs.size()), std::vector<cv::Mat>(blobs.size())};
     auto result = results.begin();

@@ -1,26 +1,30 @@
 #pragma once
 
 #include <gyre/layer.hpp>
+#include <gyre/net.hpp>
 
 #include "dnn/faces/graph_builder.hpp"
-#include "dnn/net_impl.hpp"
 
-#include <memory>
 #include <vector>
 
 namespace gyre {
+
+/// A recurrent face's graph, with its tape as one more output.
+engine::Model recordingTape(engine::Model model);
 
 /// A face's graph with the nodes of its gradients added, ready to run.
 class BackwardPass {
 public:
     /// `inputs` has kNoValue where the caller gives none, and `hasUpstream` says which outputs come with a gradient.
-    /// It takes over the memory of the pass that it replaces, if any.
+    /// It runs in `net`, whose model it replaces.
     BackwardPass(GraphBuilder graph, const std::vector<ValueId>& inputs, const std::vector<ValueId>& outputs,
-                 std::vector<bool> hasUpstream, const BackwardPass* replaced);
+                 std::vector<bool> hasUpstream, bool takesTape, Net net);
 
     const std::vector<bool>& hasUpstream() const { return hasUpstream_; }
+    const Net& net() const { return net_; }
 
-    LayerGradients run(const std::vector<cv::Mat>& inputs, const std::vector<cv::Mat>& upstream,
+    /// If the pass takes a tape, that must have been recorded for these inputs and blobs. Otherwise it records its own.
+    LayerGradients run(const std::vector<cv::Mat>& inputs, const std::vector<cv::Mat>& upstream, const Tensor& tape,
                        const std::vector<cv::Mat>& blobs);
 
 private:
@@ -28,13 +32,8 @@ private:
     /// The results are the gradients of these inputs, and then of these constants.
     std::vector<size_t> inputPositions_;
     std::vector<GraphBuilder::BlobUse> blobUses_;
-
-    std::shared_ptr<const engine::Program> program_;
-    NetSettings settings_;
-    std::shared_ptr<engine::Arena> arena_;
-    std::unique_ptr<engine::Scheduler> scheduler_;
-    std::vector<Tensor> arguments_;
-    engine::ResultPool results_{0};
+    bool takesTape_;
+    Net net_;
 };
 
 }  // namespace gyre

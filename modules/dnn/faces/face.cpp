@@ -8,6 +8,7 @@
 #include "dnn/survey.hpp"
 
 #include <algorithm>
+#include <cstring>
 
 namespace gyre {
 
@@ -33,6 +34,11 @@ std::vector<ValueId> addInputs(GraphBuilder& builder, const std::vector<bool>& p
 
 bool fits(const cv::Mat& target, const cv::Mat& result) {
     return target.type() == result.type() && target.size == result.size;
+}
+
+bool isIdentical(const Tensor& left, const Tensor& right) {
+    return left.type() == right.type() && left.shape() == right.shape() &&
+           (left.empty() || std::memcmp(left.data(), right.data(), left.byteSize()) == 0);
 }
 
 void fillOutputs(std::vector<cv::Mat> results, cv::OutputArrayOfArrays outputs) {
@@ -106,15 +112,30 @@ void Face::finalizeAlone(cv::InputArrayOfArrays inputs) {
     markFinalized();
 }
 
-void Face::forwardAlone(cv::InputArrayOfArrays inputs, cv::OutputArrayOfArrays outputs) {
-    const std::vector<cv::Mat> mats = matsOf(inputs);
-    NetAccess::Impl& net = NetAccess::impl(privateNet(presence(mats), backward_ ? Depth::Elements : Depth::Headers));
+std::span<const Tensor> Face::runPrivateNet(const std::vector<cv::Mat>& inputs) {
+    const Depth depth = backward_ || keepsTape_ ? Depth::Elements : Depth::Headers;
+    NetAccess::Impl& net = NetAccess::impl(privateNet(presence(inputs), depth));
+    tape_ = {};
     size_t position = 0;
-    for (const cv::Mat& mat : mats) {
+    for (const cv::Mat& mat : inputs) {
         if (!isUnset(mat)) net.storeInput(position++, toTensor(mat));
     }
+    const std::span<const Tensor> results = net.forward({});
+    if (keepsTape_) tape_ = results.back();
+    return results.first(graphOfNet_->graph.outputs.size());
+}
+
+bool Face::hasTapeOf(const std::shared_ptr<const engine::Model>& current, const std::vector<cv::Mat>& inputs) const {
+    if (tape_.empty() || current != graphOfNet_) return false;
+    size_t position = 0;
+    return std::ranges::all_of(inputs, [&](const cv::Mat& mat) {
+        return isUnset(mat) || isIdentical(toTensor(mat), NetAccess::impl(net_).storedInput(position++));
+    });
+}
+
+void Face::forwardAlone(cv::InputArrayOfArrays inputs, cv::OutputArrayOfArrays outputs) {
     std::vector<cv::Mat> results;
-    for (const Tensor& result : net.forward({})) results.push_back(toMat(result));
+    for (const Tensor& result : runPrivateNet(matsOf(inputs))) results.push_back(toMat(result));
     markFinalized();
     fillOutputs(std::move(results), outputs);
 }
@@ -124,21 +145,25 @@ LayerGradients Face::backwardAlone(cv::InputArrayOfArrays inputs, cv::InputArray
     const std::vector<cv::Mat> upstream = matsOf(outputGradients);
     const auto current = graph(presence(mats), Depth::Elements);
     if (current != graphOfBackward_ || backward_->hasUpstream() != presence(upstream)) {
+        // A clone shares the forward pass's threads, and the pass that it replaces has memory to hand on.
+        const Net net = backward_ ? backward_->net() : privateNet(presence(mats), Depth::Headers).clone();
         blaming(layer_.type, layer_.name, [&] {
             GraphBuilder builder(layer_.type, layer_.name);
             const std::vector<ValueId> values = addInputs(builder, presence(mats));
             const std::vector<ValueId> outputs = describe(builder, values);
             backward_ = std::make_shared<BackwardPass>(std::move(builder), values, outputs, presence(upstream),
-                                                       backward_.get());
+                                                       keepsTape_, net);
         });
         graphOfBackward_ = current;
     }
-    return backward_->run(mats, upstream, layer_.blobs);
+    if (keepsTape_ && !hasTapeOf(current, mats)) runPrivateNet(mats);
+    return backward_->run(mats, upstream, tape_, layer_.blobs);
 }
 
 Net& Face::privateNet(const std::vector<bool>& present, Depth depth) const {
     if (const auto current = graph(present, depth); current != graphOfNet_) {
-        net_ = NetAccess::netOf(*current, NetAccess::impl(net_).settings());
+        tape_ = {};
+        NetAccess::impl(net_).replaceModel(keepsTape_ ? recordingTape(*current) : *current);
         graphOfNet_ = current;
     }
     return net_;

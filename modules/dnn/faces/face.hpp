@@ -14,6 +14,7 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <vector>
 
 namespace gyre {
@@ -41,6 +42,8 @@ protected:
 
     /// Runs `change` on what describe() reads.
     void changeSettings(engine::FunctionRef<void()> change);
+    /// For a recurrent face's constructor.
+    void readKeepTape(ParamReader& reader) { keepsTape_ = reader.flag("keep_tape"); }
     bool isFinalized() const { return isFinalized_; }
     void refuseOnceFinalized(std::string_view setter) const;
     static void expectInputs(const std::vector<ValueId>& inputs, size_t most, std::string_view names);
@@ -56,6 +59,9 @@ protected:
 
 private:
     Net& privateNet(const std::vector<bool>& present, BlobSnapshot::Depth depth) const;
+    /// Gives the outputs, and renews any tape.
+    std::span<const Tensor> runPrivateNet(const std::vector<cv::Mat>& inputs);
+    bool hasTapeOf(const std::shared_ptr<const engine::Model>& current, const std::vector<cv::Mat>& inputs) const;
 
     const Layer& layer_;
     std::atomic<bool> isFinalized_ = false;
@@ -67,6 +73,10 @@ private:
 
     mutable Net net_;
     mutable std::shared_ptr<const engine::Model> graphOfNet_;
+
+    /// The tape is of graphOfNet_, with the inputs that net_ has stored.
+    bool keepsTape_ = false;
+    mutable Tensor tape_;
 
     /// Once there is one, the layer is being trained, and its blobs may change in place between any two calls.
     std::shared_ptr<BackwardPass> backward_;

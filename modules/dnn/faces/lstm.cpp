@@ -3,6 +3,7 @@
 #include <gyre/all_layers.hpp>
 #include <gyre/tensor_io.hpp>
 
+#include "core/memory.hpp"
 #include "dnn/faces/recurrent.hpp"
 #include "dnn/mats.hpp"
 
@@ -14,6 +15,7 @@ using engine::Attributes;
 using engine::failInput;
 using engine::failModel;
 using engine::kGyreDomain;
+using engine::TensorStorage;
 
 namespace {
 
@@ -28,9 +30,7 @@ void copyGates(const cv::Mat& openCv, const cv::Mat& ours, bool toEngine) {
             const int firstRow = (direction * 4 + kOpenCvGate[gate]) * hidden;
             const cv::Mat rows = openCv.rowRange(firstRow, firstRow + hidden);
             const cv::Mat columns = ours(cv::Rect(gate * hidden, direction * depth, hidden, depth));
-            cv::Mat block;
-            cv::transpose(toEngine ? rows : columns, block);
-            block.copyTo(toEngine ? columns : rows);
+            cv::transpose(toEngine ? rows : columns, toEngine ? columns : rows);
         }
     }
 }
@@ -40,11 +40,11 @@ ValueId gatesFromBlob(GraphBuilder& graph, size_t index, const Tensor& matrix, i
                       bool isBias = false) {
     const int64_t depth = matrix.shape()[1];
     const int64_t columns = matrix.shape()[0] / directions;
-    const Tensor ours(matrix.type(), {directions * depth, columns});
+    const Tensor ours = TensorStorage::uninitialized(matrix.type(), {directions * depth, columns});
     copyGates(toMat(matrix), toMat(ours), true);
     const ValueId value = graph.constant(isBias ? ours : ours.reshaped({directions, depth, columns}));
     return graph.fromBlob(index, value, [=](const Tensor& gradient) {
-        Tensor theirs(gradient.type(), {directions * columns, depth});
+        Tensor theirs = TensorStorage::uninitialized(gradient.type(), {directions * columns, depth});
         copyGates(toMat(theirs), toMat(gradient.reshaped({directions * depth, columns})), false);
         return theirs;
     });
@@ -89,6 +89,7 @@ public:
           hasStepAxis_(reader.flag("use_timestamp_dim", true)),
           producesCell_(reader.flag("produce_cell_output")),
           isOnnx_(reader.flag("is_onnx")) {
+        readKeepTape(reader);
         const float clip = reader.number("cell_clip", 0);
         if (reader.flag("use_cell_clip")) cellClip_ = clip;
         if (cellClip_ && !(clip >= 0)) failModel("cell_clip is {}, expected 0 or more", clip);

@@ -40,7 +40,7 @@ engine::Attributes readOptions(const Dict& options) {
 }
 
 /// The graph's inputs, which have a leading axis of 1, and its outputs.
-enum Input : size_t { X, H, C, DNewH, DNewC, NewC, GateInputs, GateValues };
+enum Input : size_t { X, H, C, DNewH, DNewC, NewC, GateInputs };
 enum Output : size_t { StateEnd = 2, GatesEnd = 4, DX = GatesEnd, DH, DC, FirstDWeight };
 
 /// A call asks only for the outputs of a step or for those of the backward pass, and the rest isn't planned.
@@ -71,8 +71,8 @@ engine::Model describeCell(const LSTMCell::Weights& weights, const engine::Attri
     const std::vector<ValueId> d =
         graph.nodeGiving({true, true, true, b != kNoValue, true, true, p != kNoValue},
                          {"LSTMGrad",
-                          {x, w, r, b, kNoValue, h, c, p, kNoValue, graph.input("dh"), graph.input("dc"), kNoValue,
-                           graph.input("new c"), graph.input("gate inputs"), graph.input("gate values")},
+                          {x, w, r, b, kNoValue, h, c, p, kNoValue, kNoValue, graph.input("dh"), graph.input("dc"),
+                           kNoValue, graph.input("new c"), graph.input("gate inputs")},
                           attributes,
                           engine::kInternalDomain});
     std::vector<ValueId> outputs{next[1], next[2], gates[0], gates[1], d[0], d[4], d[5], d[1], d[2]};
@@ -119,7 +119,7 @@ public:
         store(DNewC, "the gradient of c", upstream.c, hidden_);
         store(NewC, "the new c", newC, hidden_);
         store(GateInputs, "gates.inputs", gates.inputs, 4 * hidden_);
-        store(GateValues, "gates.values", gates.values, 4 * hidden_);
+        expect("gates.values", gates.values, shapeFor(4 * hidden_));
         for (const Learned& entry : learned_)
             expect(fmt::format("the sum for {}", entry.name), sums.*entry.member, entry.shape);
 

@@ -79,6 +79,7 @@ public:
         : FaceOf(params),
           directions_(reader.flag("bidirectional") ? 2 : 1),
           hiddenSize_(reader.find<int64_t>("hidden_size")) {
+        readKeepTape(reader);
         // OpenCV 5 has this in the place of bidirectional.
         const std::string direction = reader.find<std::string>("direction").value_or("forward");
         if (direction != "forward" && direction != "bidirectional") {
@@ -126,7 +127,8 @@ private:
 
 class RnnFace final : public FaceOf<RNNLayer> {
 public:
-    RnnFace(const LayerParams& params, ParamReader& /*reader*/) : FaceOf(params) {
+    RnnFace(const LayerParams& params, ParamReader& reader) : FaceOf(params) {
+        readKeepTape(reader);
         if (!blobs.empty()) readWeights(blobs);
     }
 
@@ -189,6 +191,7 @@ public:
           attributes_(traversal_.attributes()),
           isInBlocks_(reader.find<std::string>("weight_layout") == "blocks"),
           producesCell_(reader.flag("produce_cell_output")) {
+        readKeepTape(reader);
         reader.passList<std::string>("activations", attributes_);
         reader.pass<float>("highway_scale", attributes_);
         reader.pass<std::string>("weight_layout", attributes_);

@@ -112,4 +112,16 @@ void addRows(const Block<T>& block, T* __restrict target) {
     }
 }
 
+/// The same, with the threads sharing out the columns.
+template <typename T>
+void addRows(const Block<T>& block, T* target, engine::ThreadPool& pool) {
+    constexpr int64_t kStripColumns = 128;
+    constexpr double kNanosecondsPerElement = 0.3;
+    const double nanoseconds = kNanosecondsPerElement * static_cast<double>(block.rows * kStripColumns);
+    pool.parallelFor(engine::ceilDiv(block.columns, kStripColumns), nanoseconds, [&](int64_t first, int64_t last, int) {
+        const int64_t column = first * kStripColumns;
+        addRows(block.columnsFrom(column, std::min(last * kStripColumns, block.columns) - column), target + column);
+    });
+}
+
 }  // namespace gyre::kernels::gradient

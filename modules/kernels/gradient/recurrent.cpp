@@ -1,5 +1,5 @@
-// The loop that all cells share: for each direction it records a tape, walks it backwards, and then takes the
-// gradients of the weights and of x in large products.
+// The loop that all cells share. For each direction it takes the steps in runs: forwards, a run begins with the product
+// of its x; backwards, it ends with the products that give the gradients of x and of the weights.
 
 #include "kernels/gradient/recurrent.hpp"
 
@@ -11,83 +11,50 @@
 #include <numeric>
 
 namespace gyre::kernels::gradient {
+namespace {
 
 using recurrent::Array;
 using recurrent::CellKind;
 using recurrent::Problem;
 
-template <typename T>
-Tape<T>::Tape(const Problem& problem, Scratch& scratch)
-    : input(scratch, problem.inputSize, problem.gates * problem.units),
-      hidden(scratch, problem.hasRecurrentProduct() ? problem.units : 0, problem.gates * problem.units),
-      inputBias(scratch, 1, problem.gates * problem.units),
-      hiddenBias(scratch, 1, problem.gates * problem.units),
-      peepholes(scratch, problem.hasPeepholeMatrices ? problem.units : 1, 3 * problem.units) {
-    const int64_t rows = problem.steps * problem.batch;
-    const int64_t units = problem.units;
-    const int64_t sums = problem.gates * units;
-    for (Block<T>* block : {&x, &dx}) *block = scratch.block<T>(rows, problem.inputSize);
-    for (Block<T>* block : {&z, &gates}) *block = scratch.block<T>(rows, sums);
-    h = scratch.block<T>(rows, problem.hasRecurrentProduct() ? units : 0);
-    for (Block<T>* block : {&c, &newC}) {
-        *block = scratch.block<T>(rows, problem.hasCellState() ? units : 0);
-    }
-    fromH = scratch.block<T>(rows, problem.cell.kind == CellKind::Gru ? sums : 0);
-    for (Block<T>* block : {&stateH, &stateC, &cellMask, &shown, &shownSlope})
-        *block = scratch.block<T>(problem.batch, units);
+constexpr double kNanosecondsPerMovedElement = 0.5;
 
-    // Each serves a matrix and its transpose.
-    const auto eitherWay = [&](int64_t depth, int64_t columns) {
-        return Factor<T>(scratch, engine::roundUp(depth, Factor<T>::kMostLanes), columns);
-    };
-    byHidden = eitherWay(hidden.values.rows, sums);
-    byEarlyPeepholes = eitherWay(peepholes.values.rows, 2 * units);
-    byLatePeephole = eitherWay(peepholes.values.rows, units);
-    byInput = eitherWay(problem.inputSize, sums);
-    byGradients = Factor<T>(scratch, std::min(rows, kRunRows), sums);
-    transposed = scratch.block<T>(std::max(problem.inputSize, units), std::min(rows, kRunRows));
+template <typename T>
+bool isLaidOutLike(const recurrent::GateLayout& layout, const Block<T>& block) {
+    return layout.gates * layout.units == block.columns && layout.unitStride == 1 &&
+           layout.gateStride == layout.units && std::ranges::is_sorted(layout.order);
 }
 
-/// The product reads its left-hand side a third faster along rows than down columns, which repays the copy.
 template <typename T>
-void Tape<T>::addOuterProducts(const Block<T>& rows, const Block<T>& target, engine::ThreadPool& pool) const {
-    const Block<T> columns = transposed.rowsFrom(0, rows.columns).columnsFrom(0, rows.rows);
-    StridedCopy(sizeof(T), {rows.rows, rows.columns}, {rows.stride, 1}, {1, columns.stride})
-        .run(rows.data, columns.data, pool);
-    byGradients.accumulate(columns.matrix(), target, pool);
-}
-
-template struct Tape<float>;
-template struct Tape<double>;
-
-namespace {
-
-template <typename T>
-class Backward {
+class Loop {
 public:
-    Backward(const Problem& problem, Scratch& scratch)
+    Loop(const Problem& problem, Scratch& scratch)
         : problem_(problem),
-          tape_(problem, scratch),
+          work_(problem, scratch),
           lengths_(scratch.take<int64_t>(problem.batch)),
           order_(scratch.take<int64_t>(problem.batch)),
-          steps_(scratch.take<StepRows>(problem.batch > 0 ? problem.steps : 0)) {}
+          firstRows_(scratch.take<int64_t>(problem.batch > 0 ? problem.steps + 1 : 1)) {}
 
-    void run(const RecurrentOperands& operands, engine::ThreadPool& pool) {
+    void run(bool records, const RecurrentOperands& operands, void* tapes, engine::ThreadPool& pool) {
         in_ = &operands;
         pool_ = &pool;
         sortSamples();
+        Scratch memory(tapes);
         for (direction_ = 0; direction_ < problem_.directions; ++direction_) {
-            moveWeights(false);
-            const Cell<T> cell(problem_, direction_, tape_, pool);
-            if (rows_ > 0) record(cell);
-            retrace(cell);
-            if (rows_ > 0) sumUp(cell);
-            moveWeights(true);
+            const Tape<T> tape(problem_, memory);
+            const Cell<T> cell(problem_, direction_, tape, work_, pool);
+            for (int64_t k = 0; isSru() && k < problem_.batch; ++k) {
+                load(work_.cellMask[k], problem_.units, operands.forward.cellMask, k, 0, 1);
+            }
+            records ? record(cell, tape) : retrace(cell);
         }
     }
 
 private:
+    enum class Move { LoadValues, StartGradient, StoreGradient };
+
     bool isSru() const { return problem_.cell.kind == CellKind::Sru; }
+    bool isEmpty(int64_t k) const { return lengths_[order_[k]] == 0; }
 
     void sortSamples() {
         const recurrent::Operands& forward = in_->forward;
@@ -99,11 +66,30 @@ private:
         std::sort(order_, order_ + problem_.batch,
                   [&](int64_t a, int64_t b) { return std::pair(-lengths_[a], a) < std::pair(-lengths_[b], b); });
         stepCount_ = problem_.batch > 0 ? lengths_[order_[0]] : 0;
+        firstRows_[0] = 0;
         for (int64_t step = 0, running = problem_.batch; step < stepCount_; ++step) {
             while (lengths_[order_[running - 1]] <= step) --running;
-            steps_[step] = {rows_, running};
-            rows_ += running;
+            firstRows_[step + 1] = firstRows_[step] + running;
         }
+    }
+
+    /// For some steps of a run.
+    RowSpan rowsOf(IndexRange steps, IndexRange run) const {
+        const int64_t first = firstRows_[steps.first];
+        return {first, first - firstRows_[run.first], firstRows_[steps.last] - first};
+    }
+    bool fitsRun(IndexRange steps) const { return rowsOf(steps, steps).count <= work_.x.rows; }
+
+    /// Calls visit(row, step) for each row of a run, to move about `elements` elements.
+    template <typename Visit>
+    void forEachRow(IndexRange run, int64_t elements, const Visit& visit) const {
+        const double nanoseconds = kNanosecondsPerMovedElement * static_cast<double>(problem_.batch * elements);
+        pool_->parallelFor(run.size(), nanoseconds, [&](int64_t first, int64_t last, int) {
+            for (int64_t step = run.first + first; step < run.first + last; ++step) {
+                const RowSpan rows = rowsOf({step, step + 1}, run);
+                for (int64_t k = 0; k < rows.count; ++k) visit(Row{rows.onTape + k, rows.inRun + k, k, 0}, step);
+            }
+        });
     }
 
     /// The features of the k-th longest sample in an array, at its `step` if that is a sequence. Null if absent.
@@ -130,9 +116,15 @@ private:
         }
     }
 
+    void store(const T* state, const Array& array, int64_t k, int64_t step = 0) const {
+        if (T* target = at(array, k, step)) std::copy_n(state, problem_.units, target);
+    }
+
     void add(T* target, const Array& array, int64_t k, int64_t step) const {
-        const T* source = at(array, k, step);
-        for (int64_t u = 0; source != nullptr && u < problem_.units; ++u) target[u] += source[u * array.layout.feature];
+        T* source = at(array, k, step);
+        if (source == nullptr) return;
+        if (array.layout.feature == 1) return addRows(Block<T>{source, 1, problem_.units}, target);
+        for (int64_t u = 0; u < problem_.units; ++u) target[u] += source[u * array.layout.feature];
     }
 
     void applyInputMask(T* x, int64_t k) const {
@@ -140,159 +132,198 @@ private:
         for (int64_t f = 0; mask != nullptr && f < problem_.inputSize; ++f) x[f] *= mask[f];
     }
 
-    template <typename Visit>
-    void forEachRow(const Visit& visit) const {
-        for (int64_t step = 0; step < stepCount_; ++step) {
-            for (int64_t k = 0; k < steps_[step].count; ++k) visit(steps_[step].firstRow + k, k, step);
-        }
+    void gatherX(IndexRange run) const {
+        forEachRow(run, problem_.inputSize, [&](const Row& row, int64_t step) {
+            load(work_.x[row.inRun], problem_.inputSize, in_->forward.x, row.sample, step);
+            applyInputMask(work_.x[row.inRun], row.sample);
+        });
     }
 
-    /// Brings this direction's weights onto the tape, or takes their gradients from it.
-    void moveWeights(bool outwards) {
-        const int64_t firstBiasedGate = isSru() ? 1 : 0;
-        tape_.hasPeepholes = in_->peepholes.values != nullptr;
-        moveWeight(in_->input, tape_.input, 0, outwards);
-        moveWeight(in_->hidden, tape_.hidden, 0, outwards);
-        moveWeight(in_->inputBias, tape_.inputBias, firstBiasedGate, outwards);
-        moveWeight(in_->hiddenBias, tape_.hiddenBias, 0, outwards);
-        moveWeight(in_->peepholes, tape_.peepholes, 0, outwards);
+    void moveWeights(Move move) {
+        work_.hasPeepholes = in_->peepholes.values != nullptr;
+        moveWeight(move, in_->input, work_.input);
+        moveWeight(move, in_->hidden, work_.hidden);
+        moveWeight(move, in_->inputBias, work_.inputBias, isSru() ? 1 : 0);
+        moveWeight(move, in_->hiddenBias, work_.hiddenBias);
+        moveWeight(move, in_->peepholes, work_.peepholes);
     }
 
-    void moveWeight(const Parameter& parameter, const Learned<T>& learned, int64_t firstGate, bool outwards) const {
-        if (!outwards) {
-            learned.gradient.clear();
-            if (parameter.values == nullptr || firstGate > 0) learned.values.clear();
-        }
-        if (outwards ? parameter.gradient == nullptr : parameter.values == nullptr) return;
+    void moveWeight(Move move, const Parameter& parameter, Learned<T>& learned, int64_t firstGate = 0) const {
         const recurrent::GateLayout& layout = parameter.layout;
+        T* const data =
+            static_cast<T*>(move == Move::LoadValues ? const_cast<void*>(parameter.values) : parameter.gradient);
+        Block<T>& block = move == Move::LoadValues ? learned.values : learned.gradient;
+        const bool staysInPlace = data != nullptr && isLaidOutLike(layout, block);
+        if (staysInPlace) {
+            block.data = data + layout.offset(direction_, 0, 0);
+            block.stride = layout.depth > 1 ? layout.depthStride : block.columns;
+        }
+        if (move == Move::StartGradient) return block.clear();
+        const bool outwards = move == Move::StoreGradient;
+        if (!outwards && (data == nullptr || firstGate > 0)) block.clear();
+        if (data == nullptr || staysInPlace) return;
         const engine::Strides theirs{layout.depthStride, layout.unitStride};
-        const engine::Strides ours{learned.values.stride, 1};
+        const engine::Strides ours{block.stride, 1};
         const StridedCopy copy(sizeof(T), {layout.depth, layout.units}, outwards ? ours : theirs,
                                outwards ? theirs : ours);
         for (int64_t gate = 0; gate < layout.gates; ++gate) {
-            const int64_t offset = layout.offset(direction_, gate, 0);
-            const int64_t column = (firstGate + gate) * layout.units;
-            if (outwards) {
-                copy.run(learned.gradient.data + column, static_cast<T*>(parameter.gradient) + offset, *pool_);
-            } else {
-                copy.run(static_cast<const T*>(parameter.values) + offset, learned.values.data + column, *pool_);
-            }
+            T* const their = data + layout.offset(direction_, gate, 0);
+            T* const our = block.data + (firstGate + gate) * layout.units;
+            copy.run(outwards ? our : their, outwards ? their : our, *pool_);
         }
     }
 
-    void setStepFactors(bool transposed) {
+    void loadWeights(bool transposed) {
+        moveWeights(Move::LoadValues);
         const auto set = [&](Factor<T>& factor, const Block<T>& block) {
             factor.set(transposed ? block.matrix().transposed() : block.matrix(), *pool_);
         };
-        if (problem_.hasRecurrentProduct()) set(tape_.byHidden, tape_.hidden.values);
+        set(work_.byInput, work_.input.values);
+        if (problem_.hasRecurrentProduct()) set(work_.byHidden, work_.hidden.values);
         if (!problem_.hasPeepholeMatrices) return;
-        set(tape_.byEarlyPeepholes, tape_.peepholes.values.columnsFrom(0, 2 * problem_.units));
-        set(tape_.byLatePeephole, tape_.peepholes.values.columnsFrom(2 * problem_.units, problem_.units));
+        set(work_.byEarlyPeepholes, work_.peepholes.values.columnsFrom(0, 2 * problem_.units));
+        set(work_.byLatePeephole, work_.peepholes.values.columnsFrom(2 * problem_.units, problem_.units));
     }
 
-    void record(const Cell<T>& cell) {
-        const recurrent::Operands& forward = in_->forward;
-        const bool hasNewC = forward.everyC.data != nullptr;
-        const bool hasGates = in_->savedGateInputs.data != nullptr;
-        forEachRow([&](int64_t row, int64_t k, int64_t step) {
-            load(tape_.x[row], problem_.inputSize, forward.x, k, step);
-            applyInputMask(tape_.x[row], k);
-            if (hasNewC) load(tape_.newC[row], problem_.units, forward.everyC, k, step);
-            if (!hasGates) return;
-            load(tape_.z[row], tape_.z.columns, in_->savedGateInputs, k, step);
-            load(tape_.gates[row], tape_.z.columns, in_->savedGateValues, k, step);
-        });
-        if (!hasGates) {
-            tape_.byInput.set(tape_.input.values.matrix(), *pool_);
-            tape_.byInput.multiply(tape_.x.rowsFrom(0, rows_).matrix(), tape_.z, *pool_, tape_.inputBias.values[0]);
-            setStepFactors(false);
-        }
+    /// A sample without steps has states of zeros, and passes on no gradient.
+    void loadStates(const Array& h, const Array& c) const {
         for (int64_t k = 0; k < problem_.batch; ++k) {
-            load(tape_.stateH[k], problem_.units, forward.initialH, k);
-            load(tape_.stateC[k], problem_.units, forward.initialC, k);
-            load(tape_.cellMask[k], problem_.units, forward.cellMask, k, 0, 1);
+            load(work_.stateH[k], problem_.units, isEmpty(k) ? Array{} : h, k);
+            load(work_.stateC[k], problem_.units, isEmpty(k) ? Array{} : c, k);
         }
-        for (int64_t step = 0; step < stepCount_; ++step) {
-            const StepRows rows = steps_[step];
-            for (int64_t k = 0; k < rows.count; ++k) {
-                std::copy_n(tape_.stateH[k], tape_.h.columns, tape_.h[rows.firstRow + k]);
-                std::copy_n(tape_.stateC[k], tape_.c.columns, tape_.c[rows.firstRow + k]);
+    }
+
+    void storeStates(const Array& h, const Array& c) const {
+        for (int64_t k = 0; k < problem_.batch; ++k) {
+            store(work_.stateH[k], h, k);
+            store(work_.stateC[k], c, k);
+        }
+    }
+
+    void record(const Cell<T>& cell, const Tape<T>& tape) {
+        const recurrent::Operands& forward = in_->forward;
+        const bool hasNewC = in_->savedC.data != nullptr;
+        const bool hasGates = in_->savedGateInputs.data != nullptr;
+        if (!hasGates) loadWeights(false);
+        loadStates(forward.initialH, forward.initialC);
+        for (IndexRange run; run.last < stepCount_; run.first = run.last) {
+            while (run.last < stepCount_ && fitsRun({run.first, run.last + 1})) ++run.last;
+            if (!hasGates) multiplyX(run, tape);
+            for (int64_t step = run.first; step < run.last; ++step) {
+                const RowSpan rows = rowsOf({step, step + 1}, run);
+                work_.forEachRow(rows, *pool_, [&](const Row& row) {
+                    std::copy_n(work_.stateH[row.sample], tape.h.columns, tape.h[row.onTape]);
+                    std::copy_n(work_.stateC[row.sample], tape.c.columns, tape.c[row.onTape]);
+                    if (hasNewC) load(tape.newC[row.onTape], problem_.units, in_->savedC, row.sample, step);
+                    if (hasGates) load(tape.z[row.onTape], tape.z.columns, in_->savedGateInputs, row.sample, step);
+                });
+                if (!hasGates) cell.advance(rows, hasNewC);
+                work_.forEachRow(rows, *pool_, [&](const Row& row) {
+                    store(work_.stateH[row.sample], forward.everyH, row.sample, step);
+                    store(work_.stateC[row.sample], forward.everyC, row.sample, step);
+                });
             }
-            cell.advance(rows, hasNewC, hasGates);
         }
+        storeStates(forward.finalH, forward.finalC);
+    }
+
+    void multiplyX(IndexRange run, const Tape<T>& tape) const {
+        const RowSpan rows = rowsOf(run, run);
+        gatherX(run);
+        work_.byInput.multiply(work_.x.rowsFrom(0, rows.count).matrix(), tape.z.rowsFrom(rows.onTape, rows.count),
+                               *pool_, work_.inputBias.values[0]);
     }
 
     /// A sample joins at its own last step, with the gradients of its final states.
     void retrace(const Cell<T>& cell) {
-        for (int64_t k = 0; k < problem_.batch; ++k) {
-            const bool isEmpty = lengths_[order_[k]] == 0;
-            load(tape_.stateH[k], problem_.units, isEmpty ? Array{} : in_->dFinalH, k);
-            load(tape_.stateC[k], problem_.units, isEmpty ? Array{} : in_->dFinalC, k);
-        }
-        setStepFactors(true);
-        if (isSru()) tape_.dx.rowsFrom(0, rows_).clear();
-        for (int64_t step = stepCount_; step-- > 0;) {
-            for (int64_t k = 0; k < steps_[step].count; ++k) {
-                add(tape_.stateH[k], in_->dEveryH, k, step);
-                add(tape_.stateC[k], in_->dEveryC, k, step);
+        loadWeights(true);
+        moveWeights(Move::StartGradient);
+        loadStates(in_->dFinalH, in_->dFinalC);
+        for (IndexRange run{stepCount_, stepCount_}; run.first > 0; run.last = run.first) {
+            while (run.first > 0 && fitsRun({run.first - 1, run.last})) --run.first;
+            gatherX(run);
+            if (isSru()) work_.dx.clear();
+            for (int64_t step = run.last; step-- > run.first;) {
+                const RowSpan rows = rowsOf({step, step + 1}, run);
+                work_.forEachRow(rows, *pool_, [&](const Row& row) {
+                    add(work_.stateH[row.sample], in_->dEveryH, row.sample, step);
+                    add(work_.stateC[row.sample], in_->dEveryC, row.sample, step);
+                });
+                cell.retreat(rows);
             }
-            cell.retreat(steps_[step]);
+            if (in_->dX.data != nullptr) addToDx(run);
+            sumUp(cell, rowsOf(run, run));
         }
-        for (int64_t k = 0; k < problem_.batch; ++k) {
-            if (T* target = at(in_->dInitialH, k)) std::copy_n(tape_.stateH[k], problem_.units, target);
-            if (T* target = at(in_->dInitialC, k)) std::copy_n(tape_.stateC[k], problem_.units, target);
-        }
+        storeStates(in_->dInitialH, in_->dInitialC);
+        moveWeights(Move::StoreGradient);
     }
 
-    void sumUp(const Cell<T>& cell) {
-        const bool wantsDx = in_->dX.data != nullptr;
-        if (wantsDx) tape_.byInput.set(tape_.input.values.matrix().transposed(), *pool_);
-        for (int64_t first = 0; first < rows_; first += Tape<T>::kRunRows) {
-            const int64_t count = std::min(Tape<T>::kRunRows, rows_ - first);
-            const Block<T> dz = tape_.z.rowsFrom(first, count);
-            // The SRU's highway has begun dx.
-            if (wantsDx && isSru()) tape_.byInput.accumulate(dz.matrix(), tape_.dx.rowsFrom(first, count), *pool_);
-            if (wantsDx && !isSru()) tape_.byInput.multiply(dz.matrix(), tape_.dx.rowsFrom(first, count), *pool_);
-            addRows(dz, tape_.inputBias.gradient[0]);
-            tape_.byGradients.set(dz.matrix(), *pool_);
-            tape_.addOuterProducts(tape_.x.rowsFrom(first, count), tape_.input.gradient, *pool_);
-            cell.sumUp({first, count});
-        }
-        if (!wantsDx) return;
-        forEachRow([&](int64_t row, int64_t k, int64_t step) {
-            applyInputMask(tape_.dx[row], k);
-            T* target = at(in_->dX, k, step);
+    void addToDx(IndexRange run) const {
+        const int64_t count = rowsOf(run, run).count;
+        const Matrix<T> dz = work_.dz.rowsFrom(0, count).matrix();
+        // The SRU's highway has begun dx.
+        isSru() ? work_.byInput.accumulate(dz, work_.dx, *pool_) : work_.byInput.multiply(dz, work_.dx, *pool_);
+        forEachRow(run, problem_.inputSize, [&](const Row& row, int64_t step) {
+            applyInputMask(work_.dx[row.inRun], row.sample);
+            T* target = at(in_->dX, row.sample, step);
             const int64_t stride = in_->dX.layout.feature;
-            if (stride == 1) return addRows(tape_.dx.rowsFrom(row, 1), target);
-            for (int64_t f = 0; f < problem_.inputSize; ++f) target[f * stride] += tape_.dx[row][f];
+            if (stride == 1) return addRows(work_.dx.rowsFrom(row.inRun, 1), target);
+            for (int64_t f = 0; f < problem_.inputSize; ++f) target[f * stride] += work_.dx[row.inRun][f];
         });
     }
 
+    void sumUp(const Cell<T>& cell, RowSpan run) {
+        const Block<T> dz = work_.dz.rowsFrom(0, run.count);
+        addRows(dz, work_.inputBias.gradient[0], *pool_);
+        work_.byGradients.set(dz.matrix(), *pool_);
+        work_.addOuterProducts(work_.x.rowsFrom(0, run.count), work_.input.gradient, *pool_);
+        cell.sumUp(run);
+    }
+
     const Problem& problem_;
-    Tape<T> tape_;
+    Workspace<T> work_;
     int64_t* lengths_;
     /// The samples by falling length.
     int64_t* order_;
-    StepRows* steps_;
+    /// Where each step begins on the tape, and where the last ends.
+    int64_t* firstRows_;
     int64_t stepCount_ = 0;
-    int64_t rows_ = 0;
     int64_t direction_ = 0;
     const RecurrentOperands* in_ = nullptr;
     engine::ThreadPool* pool_ = nullptr;
 };
 
+void runLoop(bool records, const Problem& problem, const RecurrentOperands& operands, void* tape, void* buffer,
+             engine::ThreadPool& pool) {
+    Scratch scratch(buffer);
+    engine::visitFloat(problem.type,
+                       [&]<typename T>(T) { Loop<T>(problem, scratch).run(records, operands, tape, pool); });
+}
+
 }  // namespace
 
-size_t recurrentScratchBytes(const Problem& problem) {
+size_t tapeBytes(const Problem& problem) {
     Scratch scratch;
-    engine::visitFloat(problem.type, [&]<typename T>(T) { const Backward<T> measured(problem, scratch); });
+    for (int64_t direction = 0; direction < problem.directions; ++direction) {
+        engine::visitFloat(problem.type, [&]<typename T>(T) { const Tape<T> measured(problem, scratch); });
+    }
     return scratch.bytes();
 }
 
-void recurrentBackward(const Problem& problem, const RecurrentOperands& operands, void* buffer,
-                       engine::ThreadPool& pool) {
-    Scratch scratch(buffer);
-    engine::visitFloat(problem.type, [&]<typename T>(T) { Backward<T>(problem, scratch).run(operands, pool); });
+size_t recurrentScratchBytes(const Problem& problem) {
+    Scratch scratch;
+    engine::visitFloat(problem.type, [&]<typename T>(T) { const Loop<T> measured(problem, scratch); });
+    return scratch.bytes();
+}
+
+void recordTape(const Problem& problem, const RecurrentOperands& operands, void* tape, void* buffer,
+                engine::ThreadPool& pool) {
+    runLoop(true, problem, operands, tape, buffer, pool);
+}
+
+void retraceTape(const Problem& problem, const RecurrentOperands& operands, const void* tape, void* buffer,
+                 engine::ThreadPool& pool) {
+    runLoop(false, problem, operands, const_cast<void*>(tape), buffer, pool);
 }
 
 }  // namespace gyre::kernels::gradient

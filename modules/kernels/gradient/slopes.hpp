@@ -10,9 +10,10 @@ namespace gyre::kernels::gradient {
 template <typename T>
 void activateClipped(const engine::Activation& activation, float clip, const T* inputs, T* values, int64_t count);
 
-/// Replaces each input by the slope there of that same function, given its value. It serves the activations that
-/// recurrent layers may have.
+/// The slopes of that same function at the inputs, given its values. It serves the activations that recurrent layers
+/// may have.
 template <typename T>
-void replaceBySlopes(const engine::Activation& activation, float clip, T* inputs, const T* values, int64_t count);
+void findSlopes(const engine::Activation& activation, float clip, const T* inputs, const T* values, T* slopes,
+                int64_t count);
 
 }  // namespace gyre::kernels::gradient

@@ -16,6 +16,9 @@
 
 namespace gyre {
 
+// The four recurrent classes also take the parameter keep_tape. With it, forward records what backward needs, so that a
+// backward at the same inputs and blobs doesn't run the layer again. It has no effect inside a Net.
+
 /// Blobs: Wh [D*4H, H], Wx [D*4H, I] and D*4H biases, with the gates in the order i f o g; h0 and c0 [D*N, H]; and with
 /// use_peephole three matrices [D*H, H], for i, f and o.
 /// Inputs: X, or X, h0 and c0 [D, N, H]. Outputs: h [T, N, D*H], and with produce_cell_output c likewise.
