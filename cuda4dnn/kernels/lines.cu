@@ -12,6 +12,10 @@ __device__ float combine(Fold fold, float x, float y) {
     return fold == Fold::Max ? larger(x, y) : smaller(x, y);
 }
 
+__device__ float neutralOf(Fold fold) {
+    return fold == Fold::Sum ? 0 : fold == Fold::Product ? 1 : fold == Fold::Max ? -INFINITY : INFINITY;
+}
+
 /// A thread's share of its line. Teams past the last line have no elements, but must keep to the block's barriers.
 class Member {
 public:
@@ -43,7 +47,7 @@ public:
     template <typename Term>
     __device__ float foldLine(Fold fold, const Term& term) const {
         __shared__ float partial[Teams::kMostThreads];
-        float value = fold == Fold::Sum ? 0 : fold == Fold::Product ? 1 : fold == Fold::Max ? -INFINITY : INFINITY;
+        float value = neutralOf(fold);
         forEach([&](const Position& position) { value = combine(fold, value, term(position)); });
         if (teams_.members == 1) return value;
 
@@ -83,6 +87,15 @@ __global__ void __launch_bounds__(Teams::kMostThreads) reduce(const __grid_const
     const Member member(work.teams);
     const float folded = member.foldLine(
         work.fold, [&](const Position& at) { return apply(work.prepare, member.read(work.input, at)); });
+    if (work.givesPosition) {
+        const float position = member.foldLine(work.amongPositions, [&](const Position& at) {
+            const float x = member.read(work.input, at);
+            return x == folded || x != x ? static_cast<float>(at.along[0]) : neutralOf(work.amongPositions);
+        });
+        if (!member.leads()) return;
+        elementAt<std::int64_t>(work.output.elements, member.startIn(work.output)) = static_cast<int>(position);
+        return;
+    }
     if (!member.leads()) return;
     storeFloat(work.output.elements, member.startIn(work.output), apply(work.finish, folded / work.divisor));
 }

@@ -41,6 +41,10 @@ struct ReduceKernel {
     Fold fold = Fold::Sum;
     float divisor = 1;
     Function finish = Function::None;
+    /// If set, the int64 position in a line of one axis is given instead: the first or last that holds the result, or
+    /// NaN.
+    bool givesPosition = false;
+    Fold amongPositions = Fold::Min;
     LineElements input;
     LineElements output;
 };

@@ -262,12 +262,16 @@ bool Convolver::enqueueLibrary(const Tensors& tensors, const Address& weights, C
     const EpilogueOperands& epilogue = tensors.epilogue;
     const Address residual(epilogue.residual.data, epilogue.residual.type);
     const bool writesOutput = tensors.output.type == type_;
-    const bool fuses = method_.kind == Kind::FusedLibrary && writesOutput && (!residual.data || residual.type == type_);
     const bool stages = alwaysStagesInput_ || tensors.input.type != type_;
     const Address input = stages ? Address(Workspace::at(tensors.workspace, inputOffset_), type_) : tensors.input;
+    // cuDNN lets the residual be the output, but not the input.
+    const bool fuses = method_.kind == Kind::FusedLibrary && writesOutput &&
+                       (!residual.data || (residual.type == type_ && residual.data != input.data));
     const Address sums = fuses || (writesOutput && !readsAt(epilogue, tensors.output))
                              ? tensors.output
                              : Address(Workspace::at(tensors.workspace, sumsOffset_), type_);
+    // The first run makes the handle even if it can't use it, as a later one may be captured.
+    if (library_) queue.dnn();
     constexpr size_t kAlignment = DnnConvolution::kAlignment;
     if (library_ &&
         !(input.isAligned(kAlignment) && sums.isAligned(kAlignment) && (!fuses || residual.isAligned(kAlignment)))) {

@@ -59,6 +59,7 @@ public:
     explicit ReductionNode(const work::Reduction& reduction) : loops_(reduction.lines, {reduction.outputStrides}) {
         using enum work::Reduction::Fold;
         using Finish = work::Reduction::Finish;
+        using Answer = work::Reduction::Answer;
         using Function = ReduceKernel::Function;
         const auto fold = reduction.fold;
         kernel_.teams = loops_.teams();
@@ -67,10 +68,17 @@ public:
         if (reduction.finish == Finish::Mean) kernel_.divisor = static_cast<float>(kernel_.teams.along.count);
         if (reduction.finish == Finish::Root) kernel_.finish = Function::Root;
         if (reduction.finish == Finish::Log) kernel_.finish = Function::Log;
+        kernel_.givesPosition = reduction.answer != Answer::Value;
+        kernel_.amongPositions = reduction.answer == Answer::LastPosition ? Fold::Max : Fold::Min;
+        // Positions are folded as float32.
+        if (kernel_.givesPosition && kernel_.teams.along.count > 1 << 24)
+            throw Declined{"the axis is longer than 2^24"};
         staysInRange_ = fold == Max || fold == Min || (fold == Sum && reduction.finish == Finish::Mean);
     }
 
     std::string kernelName() const override { return {}; }
+    /// Rounding would make ties.
+    bool takesHalf(size_t /*input*/) const override { return !kernel_.givesPosition; }
     bool givesHalf(size_t /*output*/) const override { return staysInRange_; }
 
 private:

@@ -49,11 +49,14 @@ private:
     std::map<Key, ConvolutionMethod> methods_;
 };
 
-/// Runs convolvers on tensors of the right sizes, whose values don't matter.
+/// Runs convolvers on tensors of the right sizes, whose values hardly matter.
 class Trial {
 public:
     Trial(const Convolver::Problem& problem, const Epilogue& epilogue, CudaQueue& queue)
-        : queue_(queue), type_(problem.operandType), epilogue_(epilogue) {
+        : queue_(queue),
+          type_(problem.operandType),
+          epilogue_(epilogue),
+          hasResidual_(problem.convolution.epilogue.residual) {
         const work::Convolution& convolution = problem.convolution;
         int64_t lowest = 0, highest = 0;
         for (size_t axis = 0; axis < convolution.x.rank(); ++axis) {
@@ -61,10 +64,11 @@ public:
             (reach < 0 ? lowest : highest) += reach;
         }
         inputStart_ = -lowest;
-        // Whatever is only read can share memory: the input, the weights and the epilogue's inputs.
-        const int64_t read = std::max({highest - lowest + 1, convolution.w.total(), convolution.y.total()});
+        // The input, the weights and the bias share memory, and the epilogue's inputs lie on the output.
+        const int64_t read = std::max({highest - lowest + 1, convolution.w.total(), convolution.y.shape[1]});
         outputOffset_ = static_cast<size_t>(engine::roundUp(read * int64_t{sizeof(float)}, engine::Device::kAlignment));
-        block_ = queue.device().allocate(outputOffset_ + static_cast<size_t>(convolution.y.total()) * sizeOf(type_));
+        outputBytes_ = static_cast<size_t>(convolution.y.total()) * sizeOf(type_);
+        block_ = queue.device().allocate(outputOffset_ + outputBytes_);
     }
 
     ~Trial() { cudaStreamSynchronize(queue_.stream()); }
@@ -76,9 +80,14 @@ public:
             workspace_ = queue_.device().allocate(convolver.workspaceBytes());
             workspaceBytes_ = convolver.workspaceBytes();
         }
+        // In either type these bytes make a small positive number, and NaN.
+        constexpr int kPositive = 0x2c, kNaN = 0xff;
+        check(cudaMemsetAsync(block_.get(), kPositive, outputOffset_, queue_.stream()), "trying a convolution");
+        check(cudaMemsetAsync(output().data, kNaN, outputBytes_, queue_.stream()), "trying a convolution");
         const bool isTaken = enqueue(convolver);
         queue_.synchronize();
-        return isTaken;
+        // For want of a residual, the fused call is given the output with a factor of 0. It mustn't read it.
+        return isTaken && (convolver.method().kind != Kind::FusedLibrary || hasResidual_ || firstOutput() > 0);
     }
 
     /// After works().
@@ -87,12 +96,22 @@ public:
     }
 
 private:
+    Address output() const { return {Workspace::at(block_.get(), outputOffset_), type_}; }
+
+    float firstOutput() const {
+        Tensor first(type_, Shape());
+        check(cudaMemcpyAsync(first.data(), output().data, first.byteSize(), cudaMemcpyDeviceToHost, queue_.stream()),
+              "trying a convolution");
+        queue_.synchronize();
+        return first.convertedTo(DataType::Float32).toVector<float>()[0];
+    }
+
     bool enqueue(const Convolver& convolver) const {
         const Address read(block_.get(), type_);
         return convolver.enqueue({.input = read + inputStart_,
                                   .weights = {read.data, convolver.weightType()},
-                                  .output = {Workspace::at(block_.get(), outputOffset_), type_},
-                                  .epilogue = epilogue_.bind([&](size_t) { return read; }),
+                                  .output = output(),
+                                  .epilogue = epilogue_.bind([&](size_t) { return output(); }),
                                   .fusedBias = read.data,
                                   .workspace = workspace_.get()},
                                  queue_);
@@ -101,8 +120,10 @@ private:
     CudaQueue& queue_;
     DataType type_;
     const Epilogue& epilogue_;
+    bool hasResidual_;
     int64_t inputStart_ = 0;
     size_t outputOffset_ = 0;
+    size_t outputBytes_ = 0;
     std::shared_ptr<void> block_;
     std::shared_ptr<void> workspace_;
     size_t workspaceBytes_ = 0;

@@ -163,7 +163,7 @@ bool DnnConvolution::run(const Dnn& dnn, int algorithm, const Operands& operands
 
 bool DnnConvolution::runFused(const Dnn& dnn, int algorithm, const Operands& operands, const Fusion& fusion) const {
     const Descriptors& all = *descriptors_;
-    // The call needs a residual. With a factor of 0 it isn't read, so the output can stand in.
+    // The call needs a residual. With a factor of 0 the output can stand in.
     const bool adds = fusion.residual != nullptr;
     return succeeded(library().cudnnConvolutionBiasActivationForward(
         dnn.handle(), &kOne, all.input.get(), operands.input, all.weights.get(), operands.weights, all.window.get(),

@@ -62,7 +62,7 @@ public:
     /// output = convolution + residual + bias, and then perhaps Relu.
     struct Fusion {
         const void* bias;
-        /// May be null, or the output.
+        /// May be null or the output, but not the input.
         const void* residual;
         bool relu;
     };

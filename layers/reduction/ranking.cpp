@@ -1,7 +1,9 @@
 // The operators that look for the largest or smallest elements along an axis. NaN is the extreme that ArgMax, ArgMin
 // and Hardmax look for, and the largest value for TopK, as in NumPy.
 
+#include "core/device.hpp"
 #include "core/registry.hpp"
+#include "core/work/lines.hpp"
 #include "kernels/reduce.hpp"
 #include "layers/common/compact_input.hpp"
 #include "layers/reduction/operators.hpp"
@@ -82,6 +84,18 @@ public:
 
     void forward(const ForwardArgs& args) override {
         findExtremes(args.in[0], split_, extreme_, selectLast_, args.out[0].as<int64_t>(), args.pool);
+    }
+
+    BackendChoice initCUDA(Device& device, const Inputs& in, const Outputs& out) override {
+        using work::Reduction;
+        const size_t axis = resolveAxis(axis_, in[0].rank());
+        const kernels::AxisSet axes = kernels::axisRange(axis, axis + 1);
+        const Reduction search{
+            .lines = {in[0], axes},
+            .outputStrides = kernels::reducedSpec(in[0], axes, true).strides,
+            .fold = extreme_ == Extreme::Largest ? Reduction::Fold::Max : Reduction::Fold::Min,
+            .answer = selectLast_ ? Reduction::Answer::LastPosition : Reduction::Answer::FirstPosition};
+        return device.makeNode(search, in, out);
     }
 
 private:

@@ -247,6 +247,20 @@ TEST_CASE("Reductions on the GPU match the CPU over any axes", "[cuda][reduce]")
     }
 }
 
+TEST_CASE("ArgMax and ArgMin on the GPU break ties and find NaN as the CPU does", "[cuda][reduce]") {
+    if (gpusToTest().empty()) return;
+    for (int round = 0; round < 40; ++round) {
+        Tensor x = randomTensor(randomLines(), Int32, 0, 5).convertedTo(Float32);
+        for (const float rare : {kNaN, kNaN, kInfinity}) x.data<float>()[randomInt(0, x.total() - 1)] = rare;
+        const int64_t axis = randomInt(0, std::ssize(x.shape()) - 1);
+        CAPTURE(round, x.shape(), axis);
+        Comparison model;
+        model.check(model.node(randomChoice({"ArgMax", "ArgMin"}), {model.scattered(x)},
+                               {{"axis", axis}, {"keepdims", randomInt(0, 1)}, {"select_last_index", randomInt(0, 1)}}),
+                    0);
+    }
+}
+
 TEST_CASE("Softmax and the normalisations on the GPU match the CPU", "[cuda][normalization]") {
     if (gpusToTest().empty()) return;
     for (int round = 0; round < 30; ++round) {

@@ -1,5 +1,7 @@
 #include "cuda4dnn/comparison.hpp"
 #include "cuda4dnn/gpus.hpp"
+#include "cuda4dnn/runtime/blas.hpp"
+#include "cuda4dnn/runtime/dnn.hpp"
 #include "support/catch.hpp"
 #include "support/layouts.hpp"
 #include "support/windows.hpp"
@@ -23,6 +25,23 @@ std::string withFollowers(Comparison& model, std::string y, const Shape& perColu
     scaleAndShift();
     // A reader that takes float16, so that the result may be stored so.
     return randomFlag() ? y : model.node("Concat", {y, y}, {{"axis", 0}});
+}
+
+TEST_CASE("The libraries have every function, and cuDNN takes the descriptors, even without a GPU", "[cuda][conv]") {
+    const Outcome loading = outcomeOf([] {
+        cuda4dnn::Blas::load();
+        cuda4dnn::Dnn::load();
+    });
+    if (loading.message.find("it needs lib") != std::string::npos) return skip(loading.message);
+    REQUIRE(loading.message == "");
+    const bool half = GENERATE(false, true);
+    using cuda4dnn::DnnConvolution;
+    CHECK(DnnConvolution::describe({{2, 6, 9, 1}, {2, 4, 4, 1}, {4, 3, 3, 1}, {0, 0}, {2, 1}, {1, 1}, 2, false, half}));
+    CHECK(DnnConvolution::describe({{1, 1, 5, 5}, {1, 1, 5, 5}, {1, 1, 3, 3}, {2, 2}, {1, 1}, {2, 2}, 1, true, half}));
+    CHECK(DnnConvolution::describe(
+        {{1, 3, 4, 5, 6}, {1, 8, 4, 5, 6}, {8, 3, 3, 3, 3}, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}, 1, false, half}));
+    CHECK(!DnnConvolution::describe(
+        {{1, 1, 5, 5}, {1, 1, 1, 1}, {1, 1, 3, 3}, {-1, -1}, {1, 1}, {1, 1}, 1, false, half}));
 }
 
 TEST_CASE("Conv and ConvTranspose on the GPU match the CPU with every option", "[cuda][conv]") {
@@ -121,6 +140,17 @@ TEST_CASE("Convolutions on the GPU handle empty inputs, and outputs that no tap 
     check("Conv", {1, 6, 0, 3}, {4, 6, 2, 2}, {{"pads", Ints{2, 0, 1, 0}}});
     check("Conv", {1, 6, 2, 3}, {4, 6, 2, 2}, {{"pads", Ints{4, 4, 4, 4}}});
     check("ConvTranspose", {1, 6, 2, 3}, {6, 4, 2, 2}, {{"strides", Ints{3, 3}}, {"output_shape", Ints{7, 9}}});
+}
+
+TEST_CASE("A convolution on the GPU may add its own input", "[cuda][conv]") {
+    if (gpusToTest().empty()) return;
+    const WithoutTuning untuned;
+    Comparison model;
+    const auto convolve = [&](const std::string& x) {
+        return model.node("Conv", {x, model.constant(randomTensor({8, 8, 3, 3}))}, {{"auto_pad", "SAME_UPPER"}});
+    };
+    const std::string x = convolve(model.fed(randomTensor({1, 8, 3, 4})));
+    model.check(model.node("Relu", {model.node("Add", {convolve(x), x})}), kTolerance);
 }
 
 TEST_CASE("Two convolutions that share weights keep their own scales on the GPU", "[cuda][conv]") {

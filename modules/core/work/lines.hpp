@@ -19,12 +19,15 @@ struct Lines {
 struct Reduction {
     enum class Fold { Sum, AbsSum, SquareSum, Max, Min, Product };
     enum class Finish { None, Mean, Root, Log };
+    enum class Answer { Value, FirstPosition, LastPosition };
 
     Lines lines;
     /// The output's, with the lines' axes as 1.
     Strides outputStrides;
     Fold fold = Fold::Sum;
     Finish finish = Finish::None;
+    /// For Max and Min, the output may be the int64 position of the extreme instead, or of a NaN.
+    Answer answer = Answer::Value;
 };
 
 /// The output is laid out like x.

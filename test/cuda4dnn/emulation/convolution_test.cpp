@@ -28,7 +28,8 @@ std::string kernelsOfBlock(const Shape& weights, int64_t groups, const std::stri
     const std::string y =
         model.node("ai.gyre::Conv2D", {x, model.constant(randomTensor(weights)), model.constant(randomTensor({8}))},
                    {{"data_format", "NHWC"}, {"auto_pad", "SAME_UPPER"}, {"group", groups}});
-    return model.check(model.node(activation, {model.node("Add", {y, x})}), 1e-4, target);
+    const std::string residual = model.fed(randomTensor({1, 4, 5, 8}));
+    return model.check(model.node(activation, {model.node("Add", {y, residual})}), 1e-4, target);
 }
 
 TEST_CASE("A convolution with its bias, residual and activation is one step", "[cuda][conv]") {
@@ -46,6 +47,18 @@ TEST_CASE("What cuDNN turns down while planning takes the next method", "[cuda][
     CHECK(kernelsOfBlock({8, 8, 3, 3}, 1, "Relu", DNN_TARGET_CUDA) == "[cuDNN 1]");
     const UseDnnSupport nothing(DnnSupport::Nothing);
     CHECK(kernelsOfBlock({8, 8, 7, 7}, 1, "Relu", DNN_TARGET_CUDA) == "[direct]");
+}
+
+TEST_CASE("A fused call that would read the unwritten output isn't used", "[cuda][conv]") {
+    const WithoutTuning untuned;
+    const DnnSupport support = GENERATE(DnnSupport::Everything, DnnSupport::AlwaysReadingResidual);
+    const Target target = GENERATE(DNN_TARGET_CUDA, DNN_TARGET_CUDA_FP16);
+    const UseDnnSupport use(support);
+    Comparison model;
+    const std::string y =
+        model.node("Conv", {model.fed(randomTensor({1, 6, 4, 4})), model.constant(randomTensor({4, 6, 2, 2}))});
+    const std::string kernels = model.check(model.node("Relu", {y}), 1e-4, target);
+    CHECK((kernels.find("fused") != std::string::npos) == (support == DnnSupport::Everything));
 }
 
 TEST_CASE("What cuDNN turns down only later goes to the direct kernel", "[cuda][conv]") {

@@ -172,12 +172,12 @@ cudnnStatus_t forwardFused(cudnnHandle_t handle, const void* alpha, cudnnTensorD
     const bool relu = activation->mode == CUDNN_ACTIVATION_RELU;
     const bool isPlain =
         activation->mode == CUDNN_ACTIVATION_IDENTITY && algorithm == CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM;
-    if (dnnSupport() != DnnSupport::Everything || factorAt(alpha) != 1 || !(relu || isPlain)) {
+    if (dnnSupport() == DnnSupport::NoFusion || factorAt(alpha) != 1 || !(relu || isPlain)) {
         return CUDNN_STATUS_NOT_SUPPORTED;
     }
     const Described ofBias = *biasDescriptor;
-    if (zDescriptor->sizes != yDescriptor->sizes || !holds(*zDescriptor, z) || !holds(ofBias, bias) ||
-        ofBias.type != yDescriptor->type || ofBias.sizes.size() != yDescriptor->sizes.size() ||
+    if (x == z || x == y || zDescriptor->sizes != yDescriptor->sizes || !holds(*zDescriptor, z) ||
+        !holds(ofBias, bias) || ofBias.type != yDescriptor->type || ofBias.sizes.size() != yDescriptor->sizes.size() ||
         ofBias.sizes[1] != yDescriptor->sizes[1] || ofBias.total() != static_cast<size_t>(ofBias.sizes[1])) {
         return CUDNN_STATUS_BAD_PARAM;
     }
@@ -186,7 +186,8 @@ cudnnStatus_t forwardFused(cudnnHandle_t handle, const void* alpha, cudnnTensorD
         std::vector<double> sums = sumsOf(convolution, x, w);
         const std::vector<double> residual = read(convolution.narrow, z), biases = read(ofBias, bias);
         for (size_t k = 0; k < sums.size(); ++k) {
-            sums[k] += biases[k % biases.size()] + (factor != 0 ? factor * residual[k] : 0);
+            sums[k] += biases[k % biases.size()] +
+                       (factor != 0 || dnnSupport() == DnnSupport::AlwaysReadingResidual ? factor * residual[k] : 0);
             if (relu && sums[k] < 0) sums[k] = 0;
         }
         write(sums, convolution.narrow, y);

@@ -18,7 +18,7 @@ void* findDnnRnnStandIn(std::string_view name);
 cudaStream_t streamOf(const cudnnContext& handle);
 
 /// Which convolutions cuDNN takes. Like the real one, it tells only when it is called.
-enum class DnnSupport { Everything, NoFusion, Nothing };
+enum class DnnSupport { Everything, AlwaysReadingResidual, NoFusion, Nothing };
 
 DnnSupport& dnnSupport();
 
