@@ -1,17 +1,17 @@
 # Looks for nvcc, cuBLAS and cuDNN as GYRE_CUDA asks, and sets GYRE_HAS_CUDA.
 
 set(GYRE_HAS_CUDA OFF)
-# nvcc's host compiler needn't be the one whose sanitizers are linked.
-if(NOT GYRE_CUDA OR (GYRE_CUDA STREQUAL "AUTO" AND GYRE_SANITIZE))
-  return()
-endif()
-
 # Only 13 is known to compile the back end, so an older one must be asked for.
 if(GYRE_CUDA STREQUAL "AUTO")
   set(gyre_oldest_cuda 13)
 else()
   set(gyre_oldest_cuda 12)
 endif()
+# nvcc's host compiler needn't be the one whose sanitizers are linked.
+if(NOT GYRE_CUDA OR (GYRE_CUDA STREQUAL "AUTO" AND GYRE_SANITIZE))
+  return()
+endif()
+
 find_package(CUDAToolkit ${gyre_oldest_cuda} QUIET)
 if(CUDAToolkit_FOUND)
   find_path(GYRE_CUBLAS_INCLUDE_DIR cublas_v2.h HINTS ${CUDAToolkit_INCLUDE_DIRS})

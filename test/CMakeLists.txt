@@ -41,8 +41,6 @@ foreach(folder IN LISTS folders)
   include(${CMAKE_CURRENT_SOURCE_DIR}/${folder}/program.cmake OPTIONAL)
 
   add_test(NAME ${folder} COMMAND ${program} "~[shared]")
-  # As are those that need a GPU.
-  set_tests_properties(${folder} PROPERTIES SKIP_RETURN_CODE 77)
   foreach(source IN LISTS sources)
     file(STRINGS ${source} tagged REGEX "\\[shared\\]")
     if(tagged)

@@ -5,7 +5,7 @@
 if(NOT GYRE_CUDA)
   return()
 endif()
-find_package(CUDAToolkit 12 QUIET)
+find_package(CUDAToolkit ${gyre_oldest_cuda} QUIET)
 find_path(GYRE_CUBLAS_INCLUDE_DIR cublas_v2.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
 find_path(GYRE_CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
 if(NOT CUDAToolkit_FOUND OR NOT GYRE_CUBLAS_INCLUDE_DIR OR NOT GYRE_CUDNN_INCLUDE_DIR)
@@ -21,7 +21,10 @@ function(gyre_set_cuda_test_options target optimisation)
 endfunction()
 
 file(GLOB tests CONFIGURE_DEPENDS *.cpp)
-add_library(gyre_cuda_tests OBJECT ${tests} ../layers/recurrent/nodes.cpp)
+add_library(gyre_cuda_tests OBJECT ${tests} ../layers/recurrent/nodes.cpp ../cases/case_folder.cpp
+  ../streams/sequences.cpp)
+find_package(nlohmann_json REQUIRED)
+target_link_libraries(gyre_cuda_tests PRIVATE nlohmann_json::nlohmann_json)
 gyre_set_cuda_test_options(gyre_cuda_tests -O0)
 
 if(GYRE_HAS_CUDA)
@@ -29,7 +32,8 @@ if(GYRE_HAS_CUDA)
   target_link_libraries(test_cuda4dnn PRIVATE gyre_cuda_tests gyre_test_support gyre_test_reference)
   gyre_set_test_options(test_cuda4dnn)
   add_test(NAME cuda4dnn COMMAND test_cuda4dnn "~[shared]")
-  set_tests_properties(cuda4dnn PROPERTIES SKIP_RETURN_CODE 77)
+  add_test(NAME cuda4dnn:shared COMMAND test_cuda4dnn "[shared]")
+  set_tests_properties(cuda4dnn cuda4dnn:shared PROPERTIES SKIP_RETURN_CODE 77)
 endif()
 
 # The fibers are written for this system alone.
