@@ -169,6 +169,13 @@ TEST_CASE("Without fallback a declined layer is refused with its reason, but ari
     CHECK(counts.toDevice == 1);
     CHECK(counts.toHost == 1);
 
+    // The same step isn't that if the caller gets its result.
+    ModelBuilder integers;
+    integers.output(integers.node("Abs", {integers.input("sizes", DataType::Int64)}));
+    net = device.adopt(integers.load());
+    net.enableCpuFallback(false);
+    CHECK_REFUSED(run(net, {ints({-2, 16})}), UnsupportedError, "Abs");
+
     ModelBuilder searching;
     searching.output(searching.node("NonZero", {searching.input("x")}));
     net = device.adopt(searching.load());

@@ -9,8 +9,7 @@
 namespace gyre::engine {
 namespace {
 
-/// On a few integers that the run has yet to give, such as a size that is an input.
-bool isShapeArithmetic(const Step& step) {
+bool hasFewIntegers(const Step& step) {
     const auto couldBeShape = [](const TensorView& view) {
         return !view.present() || (!contains(kFloats, view.type) && view.total() <= 2 * int64_t{Shape::kMaxRank});
     };
@@ -30,7 +29,7 @@ public:
         plan_->footprints = footprintsOf(stage_, locations_);
         chooseNodes();
         if (!options_.mayFallBack) {
-            refuseFallback();
+            refuseFallback(program);
         } else if (options_.avoidRoundTrips) {
             avoidRoundTrips(stage_, *plan_, options_.isBody);
         }
@@ -45,6 +44,8 @@ public:
     }
 
 private:
+    Step& stepAt(size_t index) const { return index < stage_.steps.size() ? stage_.steps[index] : stage_.last; }
+
     void forEachStep(FunctionRef<void(Step&, size_t)> visit) {
         for (size_t index = 0; index < stage_.steps.size(); ++index) {
             try {
@@ -68,14 +69,38 @@ private:
         stage_.last.choice = &plan_->choices.back();
     }
 
-    void refuseFallback() const {
-        std::string list;
-        const auto add = [&](const Step& step) {
-            if (step.choice->node || !step.node->subgraphs.empty() || isShapeArithmetic(step)) return;
-            list += fmt::format("\n  {} '{}': {}", step.node->op->info.name, step.name, step.choice->declinedBecause);
+    /// The steps on a few integers that serve only planning, a later stage or a loop's counting: no layer on real
+    /// tensors reads their results, and the caller doesn't get them.
+    std::vector<bool> findShapeArithmetic(const Program& program) const {
+        const Dataflow flow(plan_->footprints);
+        const auto isForCaller = [&](const Extent& write) {
+            return !options_.isBody && write.base >= outputBase(program, 0) && write.base < firstRegister(program);
         };
-        std::ranges::for_each(stage_.steps, add);
-        if (stage_.ending == Stage::Ending::Dynamic) add(stage_.last);
+        std::vector<bool> found(plan_->choices.size(), true);
+        found.back() =
+            stage_.ending == Stage::Ending::Value || (stage_.last.node && !stage_.last.node->subgraphs.empty());
+        for (size_t step = found.size(); step-- > 0;) {
+            if (step < stage_.steps.size()) {
+                found[step] = found[step] && hasFewIntegers(stage_.steps[step]) &&
+                              std::ranges::none_of(plan_->footprints[step].writes, isForCaller);
+            }
+            for (size_t input = 0; !found[step] && input < flow.sources[step].size(); ++input) {
+                for (const int32_t source : flow.sources[step][input]) {
+                    if (source != Dataflow::kEarlier) found[flow.writes[source].step] = false;
+                }
+            }
+        }
+        return found;
+    }
+
+    void refuseFallback(const Program& program) const {
+        const std::vector<bool> isExempt = findShapeArithmetic(program);
+        std::string list;
+        for (size_t index = 0; index < plan_->choices.size(); ++index) {
+            const Step& step = stepAt(index);
+            if (isExempt[index] || step.choice == nullptr || step.choice->node) continue;
+            list += fmt::format("\n  {} '{}': {}", step.node->op->info.name, step.name, step.choice->declinedBecause);
+        }
         if (!list.empty()) failUnsupported("fallback is switched off, but these layers would stay on the CPU:{}", list);
     }
 
@@ -118,7 +143,7 @@ private:
         std::map<BaseId, Stage::Binding> onHost;
         std::map<BaseId, Stage::Binding> onDevice;
         for (size_t index = 0; index < plan_->choices.size(); ++index) {
-            Step& step = index < stage_.steps.size() ? stage_.steps[index] : stage_.last;
+            Step& step = stepAt(index);
             const auto bind = [&](void*& pointer) {
                 const auto found = locations_.find(&pointer);
                 if (found == locations_.end()) return;
