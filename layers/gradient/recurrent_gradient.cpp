@@ -217,7 +217,7 @@ private:
         operands.dX = likeX(out[0]);
         operands.dInitialH = state(out[outputOf(at_.initialH)]);
         operands.dInitialC = state(out[outputOf(at_.initialC)]);
-        if (out.has(0)) std::memset(out[0].data, 0, out[0].byteSize());
+        if (out.has(0) && in.has(at_.lengths)) std::memset(out[0].data, 0, out[0].byteSize());
         gradient::retraceTape(geometry_.problem, operands, tape, internals[Scratch], pool);
     }
 

@@ -155,7 +155,10 @@ BackwardPass::BackwardPass(GraphBuilder graph, const std::vector<ValueId>& input
         if (deliver(inputs[k])) inputPositions_.push_back(k);
     }
     for (const GraphBuilder::BlobUse& use : graph.blobUses()) {
-        if (deliver(use.value)) blobUses_.push_back(use);
+        if (!deliver(use.value)) continue;
+        blobUses_.push_back(use);
+        if (use.permutation.empty()) continue;
+        results.back() = graph.node({"Transpose", {results.back()}, {{"perm", use.permutation}}});
     }
     NetAccess::impl(net_).replaceModel(std::move(graph).finish(results));
 }

@@ -71,8 +71,11 @@ ValueId GraphBuilder::constant(const Tensor& tensor) {
     return tensor.type() == DataType::Undefined ? kNoValue : addValue(makeWeight(tensor));
 }
 
-ValueId GraphBuilder::fromBlob(size_t index, ValueId value, std::function<Tensor(const Tensor&)> toBlobOrder) {
-    if (value != kNoValue && model_.values[value].constant) blobUses_.push_back({index, value, std::move(toBlobOrder)});
+ValueId GraphBuilder::fromBlob(size_t index, ValueId value, std::function<Tensor(const Tensor&)> toBlobOrder,
+                               std::vector<int64_t> permutation) {
+    if (value != kNoValue && model_.values[value].constant) {
+        blobUses_.push_back({index, value, std::move(toBlobOrder), std::move(permutation)});
+    }
     return value;
 }
 

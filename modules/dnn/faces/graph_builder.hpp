@@ -35,6 +35,8 @@ public:
         size_t index;
         ValueId value;
         std::function<Tensor(const Tensor&)> toBlobOrder;
+        /// If not empty, the gradient's axes are first put in this order.
+        std::vector<int64_t> permutation;
     };
 
     GraphBuilder(std::string type, std::string name) : type_(std::move(type)), name_(std::move(name)) {}
@@ -44,7 +46,8 @@ public:
     ValueId constant(const Tensor& tensor);
 
     /// Notes, for the backward pass, that the value is made from that blob if it is a constant. It returns the value.
-    ValueId fromBlob(size_t index, ValueId value, std::function<Tensor(const Tensor&)> toBlobOrder = nullptr);
+    ValueId fromBlob(size_t index, ValueId value, std::function<Tensor(const Tensor&)> toBlobOrder = nullptr,
+                     std::vector<int64_t> permutation = {});
     ValueId blob(size_t index, const Tensor& tensor) { return fromBlob(index, constant(tensor)); }
     const std::vector<BlobUse>& blobUses() const { return blobUses_; }
 

@@ -7,6 +7,7 @@
 #include "dnn/faces/recurrent.hpp"
 #include "dnn/mats.hpp"
 
+#include <algorithm>
 #include <cstring>
 
 namespace gyre {
@@ -19,35 +20,38 @@ using engine::TensorStorage;
 
 namespace {
 
-/// Copies between OpenCV's [directions * 4 * hidden, depth], with the gates i f o g, and the engine's
-/// [directions * depth, 4 * hidden], with i f g o.
-void copyGates(const cv::Mat& openCv, const cv::Mat& ours, bool toEngine) {
-    constexpr int kOpenCvGate[] = {0, 1, 3, 2};
-    const int depth = openCv.cols;
-    const int hidden = ours.cols / 4;
-    for (int direction = 0; direction < ours.rows / depth; ++direction) {
-        for (int gate = 0; gate < 4; ++gate) {
-            const int firstRow = (direction * 4 + kOpenCvGate[gate]) * hidden;
-            const cv::Mat rows = openCv.rowRange(firstRow, firstRow + hidden);
-            const cv::Mat columns = ours(cv::Rect(gate * hidden, direction * depth, hidden, depth));
-            cv::transpose(toEngine ? rows : columns, toEngine ? columns : rows);
-        }
+/// Turns the gates i f o g into i f g o, or back, in a tensor [directions, 4 * hidden, ...] that nobody else reads.
+Tensor swapLastGates(Tensor weights) {
+    const int64_t directions = weights.shape()[0];
+    const auto gateBytes = static_cast<int64_t>(weights.byteSize()) / (4 * directions);
+    for (int64_t direction = 0; direction < directions; ++direction) {
+        char* const third = static_cast<char*>(weights.data()) + (4 * direction + 2) * gateBytes;
+        // Whole copies are several times quicker than swap_ranges, which goes byte by byte.
+        const std::vector<char> kept(third, third + gateBytes);
+        std::ranges::copy(kept, std::copy_n(third + gateBytes, gateBytes, third));
     }
+    return weights;
 }
 
-/// The blob as a constant [directions, depth, 4 * hidden], without the depth if it is a bias.
+/// OpenCV's [directions * 4 * hidden, depth], with the gates i f o g, as the engine's constant
+/// [directions, depth, 4 * hidden], with i f g o. A bias has no depth.
 ValueId gatesFromBlob(GraphBuilder& graph, size_t index, const Tensor& matrix, int64_t directions,
                       bool isBias = false) {
-    const int64_t depth = matrix.shape()[1];
-    const int64_t columns = matrix.shape()[0] / directions;
+    constexpr int kOpenCvGate[] = {0, 1, 3, 2};
+    const cv::Mat openCv = toMat(matrix);
+    const int depth = openCv.cols;
+    const int64_t columns = openCv.rows / directions;
+    const auto hidden = static_cast<int>(columns / 4);
     const Tensor ours = TensorStorage::uninitialized(matrix.type(), {directions * depth, columns});
-    copyGates(toMat(matrix), toMat(ours), true);
-    const ValueId value = graph.constant(isBias ? ours : ours.reshaped({directions, depth, columns}));
-    return graph.fromBlob(index, value, [=](const Tensor& gradient) {
-        Tensor theirs = TensorStorage::uninitialized(gradient.type(), {directions * columns, depth});
-        copyGates(toMat(theirs), toMat(gradient.reshaped({directions * depth, columns})), false);
-        return theirs;
-    });
+    for (int direction = 0; direction < directions; ++direction) {
+        for (int gate = 0; gate < 4; ++gate) {
+            const int firstRow = (direction * 4 + kOpenCvGate[gate]) * hidden;
+            cv::transpose(openCv.rowRange(firstRow, firstRow + hidden),
+                          toMat(ours)(cv::Rect(gate * hidden, direction * depth, hidden, depth)));
+        }
+    }
+    if (isBias) return graph.fromBlob(index, graph.constant(ours), swapLastGates);
+    return graph.fromBlob(index, graph.constant(ours.reshaped({directions, depth, columns})), swapLastGates, {0, 2, 1});
 }
 
 /// Three matrices [directions * hidden, hidden] as [directions, 3, hidden, hidden].

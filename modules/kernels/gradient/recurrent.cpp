@@ -132,6 +132,12 @@ private:
         for (int64_t f = 0; mask != nullptr && f < problem_.inputSize; ++f) x[f] *= mask[f];
     }
 
+    void clear(const Block<T>& block) const {
+        const double nanoseconds = kNanosecondsPerMovedElement * static_cast<double>(block.columns);
+        pool_->parallelFor(block.rows, nanoseconds,
+                           [&](int64_t first, int64_t last, int) { block.rowsFrom(first, last - first).clear(); });
+    }
+
     void gatherX(IndexRange run) const {
         forEachRow(run, problem_.inputSize, [&](const Row& row, int64_t step) {
             load(work_.x[row.inRun], problem_.inputSize, in_->forward.x, row.sample, step);
@@ -158,7 +164,7 @@ private:
             block.data = data + layout.offset(direction_, 0, 0);
             block.stride = layout.depth > 1 ? layout.depthStride : block.columns;
         }
-        if (move == Move::StartGradient) return block.clear();
+        if (move == Move::StartGradient) return clear(block);
         const bool outwards = move == Move::StoreGradient;
         if (!outwards && (data == nullptr || firstGate > 0)) block.clear();
         if (data == nullptr || staysInPlace) return;
@@ -242,7 +248,7 @@ private:
         for (IndexRange run{stepCount_, stepCount_}; run.first > 0; run.last = run.first) {
             while (run.first > 0 && fitsRun({run.first - 1, run.last})) --run.first;
             gatherX(run);
-            if (isSru()) work_.dx.clear();
+            if (isSru()) clear(work_.dx);
             for (int64_t step = run.last; step-- > run.first;) {
                 const RowSpan rows = rowsOf({step, step + 1}, run);
                 work_.forEachRow(rows, *pool_, [&](const Row& row) {
@@ -251,24 +257,27 @@ private:
                 });
                 cell.retreat(rows);
             }
-            if (in_->dX.data != nullptr) addToDx(run);
+            if (in_->dX.data != nullptr) storeDx(run);
             sumUp(cell, rowsOf(run, run));
         }
         storeStates(in_->dInitialH, in_->dInitialC);
         moveWeights(Move::StoreGradient);
     }
 
-    void addToDx(IndexRange run) const {
+    void storeDx(IndexRange run) const {
         const int64_t count = rowsOf(run, run).count;
         const Matrix<T> dz = work_.dz.rowsFrom(0, count).matrix();
         // The SRU's highway has begun dx.
         isSru() ? work_.byInput.accumulate(dz, work_.dx, *pool_) : work_.byInput.multiply(dz, work_.dx, *pool_);
         forEachRow(run, problem_.inputSize, [&](const Row& row, int64_t step) {
-            applyInputMask(work_.dx[row.inRun], row.sample);
+            T* dx = work_.dx[row.inRun];
+            applyInputMask(dx, row.sample);
             T* target = at(in_->dX, row.sample, step);
             const int64_t stride = in_->dX.layout.feature;
-            if (stride == 1) return addRows(work_.dx.rowsFrom(row.inRun, 1), target);
-            for (int64_t f = 0; f < problem_.inputSize; ++f) target[f * stride] += work_.dx[row.inRun][f];
+            if (direction_ == 0 && stride == 1) return void(std::copy_n(dx, problem_.inputSize, target));
+            for (int64_t f = 0; f < problem_.inputSize; ++f) {
+                target[f * stride] = dx[f] + (direction_ > 0 ? target[f * stride] : 0);
+            }
         });
     }
 

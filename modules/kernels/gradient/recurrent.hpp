@@ -29,7 +29,7 @@ struct RecurrentOperands {
     Parameter hiddenBias{};
     Parameter peepholes{};
 
-    /// The gradients that come in, and those that go out. dX must hold zeros, since directions add to it.
+    /// The gradients that come in, and those that go out. dX's padding is left as it is.
     recurrent::Array dEveryH{};
     recurrent::Array dEveryC{};
     recurrent::Array dFinalH{};
