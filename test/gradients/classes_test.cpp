@@ -207,7 +207,7 @@ TEST_CASE("keep_tape changes no result, and a tape of other inputs or weights is
 
 TEST_CASE("The classes' gradients over several runs of steps match finite differences", "[gradients]") {
     const auto create = GENERATE(&withTwin<GRULayer>, &withTwin<SRULayer>);
-    const Shape x = GENERATE(Shape{170, 5, 2}, Shape{3, 401, 2});
+    const Shape x = GENERATE(Shape{70, 61, 2}, Shape{3, 2051, 2});
     LayerParams params;
     params.set("keep_tape", true);
     params.blobs = create == &withTwin<GRULayer> ? Mats{random({6, 2}), random({6, 2}), random({1, 12})}

@@ -228,20 +228,22 @@ TEST_CASE("float32 gradients match float64 for each forward kernel that dX may u
     });
 }
 
-TEST_CASE("Recurrent gradients over hundreds of rows match finite differences", "[gradients]") {
+TEST_CASE("Recurrent gradients over thousands of rows match finite differences", "[gradients]") {
+    Ints lengths(60);
+    for (int64_t& length : lengths) length = randomInt(70, 90);
     const Case lstm{"LSTM",
-                    {randomDoubles({90, 5, 2}),
+                    {randomDoubles({90, 60, 2}),
                      randomDoubles({1, 2, 12}),
                      randomDoubles({1, 3, 12}),
                      randomDoubles({1, 12}),
-                     ints({90, 81, 90, 70, 88}),
+                     ints(lengths),
                      {},
                      {},
                      weightsFor(9, {1, 3, 3, 3})},
                     {},
                     3,
                     {0, 1, 2, 3, 5, 6, 7}};
-    const Tensor dY = randomDoubles({90, 5, 3});
+    const Tensor dY = randomDoubles({90, 60, 3});
     for (const auto& gradient : backward(lstm, {dY})) {
         checkSlope(lstm.inputs[gradient.first], gradient.second, [&] { return dot(forward(lstm)[0], dY); });
     }

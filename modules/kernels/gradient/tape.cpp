@@ -8,8 +8,8 @@ namespace {
 using recurrent::CellKind;
 using recurrent::Problem;
 
-/// Each run reads the weights' gradients and writes them again, which a hundred rows barely repay.
-constexpr int64_t kRunRows = 384;
+/// It bounds the scratch memory. Runs of a few hundred rows are as quick on one thread, but 5% slower on two.
+constexpr int64_t kRunRows = 2048;
 
 }  // namespace
 
