@@ -404,6 +404,10 @@ private:
             } else {
                 std::copy_n(source, units.size(), target);
             }
+            // A long sequence has left the cache, and a store that misses holds up those of the next step.
+            if (step.index + 1 == sample.length) continue;
+            const T* next = at(sequence, sample, timeOf(sample, step.index + 1)) + units.first;
+            for (int64_t unit = 0; unit < units.size(); unit += kBlockUnits) __builtin_prefetch(next + unit, 1);
         }
     }
 
