@@ -1,44 +1,82 @@
 #!/usr/bin/env python3
-"""Time ResNet-50 from its file to the first result, beside ONNX Runtime and OpenCV, and weigh gyre's process.
+"""Time ResNet-50 from its file to the first result, beside ONNX Runtime and OpenCV, and weigh each process.
 
     test/perf/footprint.py --gyre build/gyre
 
-gyre's time is that of the whole `gyre run` process. A peer's leaves out starting Python and importing it.
+Each engine runs in a new process. "from file" is timed inside it, once its libraries are loaded. "process" and the peak
+are of the whole process, so a peer's include Python.
 """
 
 import argparse
+import json
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from race import load_onnxruntime, save
-from workloads import SUITES, Feeds
+from race import save
+from workloads import SUITES
+
+PEER_SCRIPT = """
+import sys, time, numpy, {module}
+model, x, threads = sys.argv[1], numpy.load(sys.argv[2]), int(sys.argv[3])
+start = time.perf_counter()
+{work}
+print(1000 * (time.perf_counter() - start))
+"""
+PEERS = {
+    "onnxruntime": """
+options = onnxruntime.SessionOptions()
+options.intra_op_num_threads = threads
+session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+session.run(None, {"x": x})""",
+    "cv2": """
+cv2.setNumThreads(threads)
+net = cv2.dnn.readNetFromONNX(model)
+net.setInput(x)
+net.forward()""",
+}
 
 
-def first_result_in_opencv(model: Path, feeds: Feeds, threads: int) -> None:
-    import cv2
+@dataclass
+class Engine:
+    #: Gives the first result and ends.
+    command: list[str]
+    #: For gyre, the `gyre bench` that reports its times. A peer's command prints its own.
+    bench: list[str] | None = None
 
-    cv2.setNumThreads(threads)
-    net = cv2.dnn.readNetFromONNX(str(model))
-    net.setInput(feeds["x"])
-    net.forward()
+    def from_file_ms(self) -> float:
+        if self.bench is None:
+            return float(subprocess.check_output(self.command))
+        report = json.loads(subprocess.check_output(self.bench))
+        return float(report["load_ms"] + report["first_call_ms"])
+
+    def process_ms(self) -> float:
+        start = time.perf_counter()
+        subprocess.check_output(self.command)
+        return 1000 * (time.perf_counter() - start)
+
+    def peak_bytes(self) -> int:
+        """Through a new interpreter: a child's peak starts from its parent's size, and this process is large."""
+        spawn = "import os, sys; print(os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)[2].ru_maxrss)"
+        return 1024 * int(subprocess.check_output([sys.executable, "-S", "-c", spawn, *self.command]).split()[-1])
 
 
-def milliseconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return 1000 * (time.perf_counter() - start)
-
-
-def peak_bytes(command: list[str]) -> int:
-    """Through a new interpreter: a child's peak starts from its parent's size, and this process holds the model."""
-    script = "import os, sys; print(os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)[2].ru_maxrss)"
-    return 1024 * int(subprocess.check_output([sys.executable, "-S", "-c", script, *command]).split()[-1])
+def engines_for(gyre: str, model: Path, image: Path, threads: int) -> dict[str, Engine]:
+    engines = {}
+    for module, work in PEERS.items():
+        script = PEER_SCRIPT.format(module=module, work=work)
+        engines[module] = Engine([sys.executable, "-c", script, str(model), str(image), str(threads)])
+    for flags in ([], ["--save-memory"]):
+        shared = [str(model), "--input", f"x={image}", "--threads", str(threads), *flags]
+        engines[" ".join(["gyre", *flags])] = Engine(
+            [gyre, "run", *shared, "--output-dir", str(model.parent)],
+            [gyre, "bench", *shared, "--seconds", "0", "--json"],
+        )
+    return engines
 
 
 def main() -> None:
@@ -53,23 +91,17 @@ def main() -> None:
         proto, feeds = SUITES["vision"]["resnet50"]()
         save(proto, model)
         np.save(image, feeds["x"])
-        usual = [args.gyre, "run", str(model), "--input", f"x={image}", "--output-dir", scratch]
-        usual += ["--threads", str(args.threads)]
-        commands = {"gyre": usual, "gyre --save-memory": [*usual, "--save-memory"]}
-        engines: dict[str, Callable[[], object]] = {
-            "onnxruntime": lambda: load_onnxruntime(model, feeds, args.threads)(),
-            "cv2": partial(first_result_in_opencv, model, feeds, args.threads),
-        }
-        for name, command in commands.items():
-            engines[name] = partial(subprocess.run, command, check=True, stdout=subprocess.DEVNULL)
-
-        rounds = [{name: milliseconds(work) for name, work in engines.items()} for _ in range(args.rounds)]
+        engines = engines_for(args.gyre, model, image, args.threads)
+        rounds = [
+            {name: (engine.from_file_ms(), engine.process_ms()) for name, engine in engines.items()}
+            for _ in range(args.rounds)
+        ]
         size = model.stat().st_size
-        print(f"{f'file: {size / 1e6:.0f} MB':<20}{'ms':>8}{'peak MB':>10}{'of file':>10}")
-        for name in engines:
-            peak = peak_bytes(commands[name]) if name in commands else 0
-            memory = f"{peak / 1e6:>10.0f}{peak / size:>10.2f}" if peak else ""
-            print(f"{name:<20}{min(times[name] for times in rounds):>8.0f}{memory}")
+        print(f"{f'file: {size / 1e6:.0f} MB':<20}{'from file ms':>14}{'process ms':>12}{'peak MB':>10}{'of file':>10}")
+        for name, engine in engines.items():
+            from_file, process = np.min([times[name] for times in rounds], axis=0)
+            peak = engine.peak_bytes()
+            print(f"{name:<20}{from_file:>14.0f}{process:>12.0f}{peak / 1e6:>10.0f}{peak / size:>10.2f}")
 
 
 if __name__ == "__main__":
