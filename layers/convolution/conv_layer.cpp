@@ -76,8 +76,8 @@ MemoryShapes ConvLayer::getMemoryShapes(const Inputs& in) const {
     attributes_.expectOnePerFilter(in, S, shape.filters);
 
     const Shape sizes = windowOutputShape(shape.batch, shape.filters, shape.axes);
-    MemoryShapes shapes{.outputs = {TensorSpec(type, sizes)},
-                        .internals = std::vector<size_t>(InternalCount),
+    checkedTotal(sizes);
+    MemoryShapes shapes{.internals = std::vector<size_t>(InternalCount),
                         .access = {converts ? Access::Dense : Access::Strided, Access::Dense}};
     stages_.clear();
     if (sizes.total() > 0) {
@@ -91,10 +91,21 @@ MemoryShapes ConvLayer::getMemoryShapes(const Inputs& in) const {
             shapes.internals[Scratch] = static_cast<size_t>(doubles) * sizeof(double);
         }
     }
-    TensorSpec& output = shapes.outputs[0];
-    if (stages_.empty() || stages_[0].method != ConvolutionMethod::Planar) output.strides = channelsLastStrides(sizes);
-    output = attributes_.inDataFormat(output);
+    shapes.outputs = {outputOf(type, sizes, stages_.empty() ? ConvolutionMethod::Direct : stages_[0].method)};
     return shapes;
+}
+
+TensorSpec ConvLayer::outputOf(DataType type, const Shape& sizes, ConvolutionMethod method) const {
+    const bool isDense = method == ConvolutionMethod::Planar;
+    return attributes_.inDataFormat({type, sizes, isDense ? denseStrides(sizes) : channelsLastStrides(sizes)});
+}
+
+kernels::ConvolutionOptions ConvLayer::optionsFor(const Stage& stage, const Settings& settings) const {
+    const bool onCpu = settings.device == nullptr;
+    return {.threads = settings.threads,
+            .allowWinograd = !settings.saveMemory && onCpu,
+            .allowDenseOutput = attributes_.dataFormat == DataFormat::NCHW && onCpu,
+            .weightsAreConstant = stage.weightsAreConstant};
 }
 
 void ConvLayer::planFloat32(const Inputs& in, MemoryShapes& shapes) const {
@@ -103,11 +114,7 @@ void ConvLayer::planFloat32(const Inputs& in, MemoryShapes& shapes) const {
     stage.weightsAreConstant = in.isKnown(W) && shape.channels > 0;
     const bool isChannelsFirst = attributes_.dataFormat == DataFormat::NCHW;
     const bool canConvert = in[X].type == DataType::Float32;
-    const bool onCpu = in.settings().device == nullptr;
-    const kernels::ConvolutionOptions options{.threads = in.settings().threads,
-                                              .allowWinograd = !in.settings().saveMemory && onCpu,
-                                              .allowDenseOutput = isChannelsFirst && onCpu,
-                                              .weightsAreConstant = stage.weightsAreConstant};
+    const kernels::ConvolutionOptions options = optionsFor(stage, in.settings());
     shape.simplify();
     stage.method = kernels::methodCosts(shape, options).front().method;
     if (shape.channels > 0 && !readsAsItLies(shape, stage.method)) {
@@ -148,30 +155,38 @@ bool ConvLayer::absorb(const Inputs& in, const TensorSpec& out, const Follower& 
     return stages_.back().epilogue.absorb(in, out, channelAxis, follower);
 }
 
-bool ConvLayer::join(const Inputs& in, const ConvLayer& next, std::vector<size_t>& internals) {
+bool ConvLayer::paysToJoin(size_t index, const Stage& next, int threads) const {
     using kernels::SeparableConvolution;
-    if (next.stages_.size() != 1 || next.attributes_.dataFormat != attributes_.dataFormat) return false;
+    const Stage& last = stages_[index];
+    if (index == 0 && last.method == ConvolutionMethod::Direct && next.method == ConvolutionMethod::Depthwise) {
+        return SeparableConvolution::paysBefore(last.shape, next.shape, threads);
+    }
+    return last.method == ConvolutionMethod::Depthwise && next.method == ConvolutionMethod::Direct &&
+           SeparableConvolution::paysAfter(last.shape, next.shape, threads);
+}
+
+bool ConvLayer::join(const Inputs& in, const ConvLayer& next, std::vector<size_t>& internals) {
+    if (next.stages_.empty() || next.attributes_.dataFormat != attributes_.dataFormat) return false;
     const Stage& last = stages_.back();
     const Stage& added = next.stages_[0];
-    if (!last.weightsAreConstant || !added.weightsAreConstant || last.epilogue.hasResidual()) return false;
-
-    const int threads = in.settings().threads;
-    const bool comesBefore = stages_.size() == 1 && last.method == ConvolutionMethod::Direct &&
-                             added.method == ConvolutionMethod::Depthwise &&
-                             SeparableConvolution::paysBefore(last.shape, added.shape, threads);
-    const bool comesAfter = last.method == ConvolutionMethod::Depthwise && added.method == ConvolutionMethod::Direct &&
-                            SeparableConvolution::paysAfter(last.shape, added.shape, threads);
-    if (!comesBefore && !comesAfter) return false;
-
+    if (!last.weightsAreConstant || !added.weightsAreConstant || last.epilogue.hasResidual() ||
+        !paysToJoin(stages_.size() - 1, added, in.settings().threads)) {
+        return false;
+    }
     // The follower's inputs after X are appended to this layer's.
     stages_.push_back(added);
+    stages_.back().attributes = next.attributes_;
     stages_.back().weightInput += in.size() - 1;
     stages_.back().epilogue.shiftInputs(in.size() - 1);
-    const size_t middle = stages_.size() - (comesAfter ? 2 : 1);
-    joined_.emplace(middle > 0 ? &stages_[0].shape : nullptr, stages_[middle].shape,
-                    comesAfter ? &stages_.back().shape : nullptr, threads);
-    internals[Scratch] = scratchBytes(joined_->scratchFloats(), in);
+    joinStages(in, internals);
     return true;
+}
+
+void ConvLayer::joinStages(const Inputs& in, std::vector<size_t>& internals) {
+    const size_t middle = stages_[0].method == ConvolutionMethod::Depthwise ? 0 : 1;
+    joined_.emplace(middle > 0 ? &stages_[0].shape : nullptr, stages_[middle].shape,
+                    middle + 1 < stages_.size() ? &stages_.back().shape : nullptr, in.settings().threads);
+    internals[Scratch] = scratchBytes(joined_->scratchFloats(), in);
 }
 
 bool ConvLayer::joinPooling(const Inputs& in, const kernels::Pooling& pooling, std::vector<size_t>& internals) {
@@ -190,6 +205,34 @@ void ConvLayer::finalize(const Inputs& in, const Outputs& /*out*/) {
     for (Stage& stage : stages_) {
         if (stage.weightsAreConstant) packWeights(stage, *in[stage.weightInput].weight);
     }
+}
+
+bool ConvLayer::refit(const Inputs& in, TensorSpec& out, std::vector<size_t>& internals) {
+    if (stages_.empty() || !stages_[0].weightsAreConstant || isPooled_ || in[X].type != DataType::Float32) return false;
+    const kernels::ConvolutionOptions options = optionsFor(stages_[0], in.settings());
+    out = in[X];
+    for (size_t index = 0; index < stages_.size(); ++index) {
+        Stage& stage = stages_[index];
+        const ConvAttributes& attributes = stage.attributes ? *stage.attributes : attributes_;
+        const size_t axisCount = stage.shape.axes.size();
+        const bool wasTransposed = stage.shape.transposed;
+        ConvolutionShape& shape = stage.shape = attributes.describe(out, in[stage.weightInput]);
+        out = outputOf(DataType::Float32, windowOutputShape(shape.batch, shape.filters, shape.axes), stage.method);
+        if (out.total() == 0 || !stage.epilogue.suits(in, out, shape.filters)) return false;
+        shape.simplify();
+        if (shape.axes.size() != axisCount || shape.transposed != wasTransposed ||
+            kernels::methodCosts(shape, options).front().method != stage.method ||
+            !readsAsItLies(shape, stage.method) || (index > 0 && !paysToJoin(index - 1, stage, options.threads))) {
+            return false;
+        }
+    }
+    if (joined_) {
+        joinStages(in, internals);
+    } else {
+        kernel_ = kernels::ConvolutionKernel::create(stages_[0].method, stages_[0].shape, options);
+        internals[Scratch] = scratchBytes(kernel_->scratchFloats(), in);
+    }
+    return true;
 }
 
 void ConvLayer::packWeights(Stage& stage, const Weight& weight) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/refittable_layer.hpp"
 #include "kernels/convolution/separable.hpp"
 #include "kernels/pooling.hpp"
 #include "layers/common/absorbed_epilogue.hpp"
@@ -10,7 +11,7 @@ namespace gyre::engine {
 /// Y = conv(X, W) * S + B, where only the operators that passes create have an S. Y is channels-last, unless a few
 /// filters are quicker dense. In float32 it absorbs what its epilogue can do; a depthwise convolution is joined with
 /// its neighbours, and a direct one with a max pooling, unless the plan is for a device.
-class ConvLayer final : public Layer {
+class ConvLayer final : public RefittableLayer {
 public:
     ConvLayer(NodeReader& node, ConvOperator which) : attributes_(node, which) {}
 
@@ -18,6 +19,7 @@ public:
     bool absorb(const Inputs& in, const TensorSpec& out, const Follower& follower,
                 std::vector<size_t>& internals) override;
     void finalize(const Inputs& in, const Outputs& out) override;
+    bool refit(const Inputs& in, TensorSpec& out, std::vector<size_t>& internals) override;
     void forward(const ForwardArgs& args) override;
     BackendChoice initCUDA(Device& device, const Inputs& in, const Outputs& out) override;
     std::string kernelName() const override;
@@ -35,6 +37,8 @@ private:
         size_t weightInput = W;
         bool weightsAreConstant = false;
         AbsorbedEpilogue epilogue{};
+        /// Those of an absorbed one.
+        std::optional<ConvAttributes> attributes{};
 
         /// From finalize on, for constant weights.
         std::shared_ptr<const PackedWeight> packed{};
@@ -44,6 +48,11 @@ private:
     void checkTypes(const Inputs& in) const;
     /// Completes the first stage, and the answer's access and internals.
     void planFloat32(const Inputs& in, MemoryShapes& shapes) const;
+    kernels::ConvolutionOptions optionsFor(const Stage& stage, const Settings& settings) const;
+    TensorSpec outputOf(DataType type, const Shape& sizes, kernels::ConvolutionMethod method) const;
+    /// Whether it would pay to join `next` to the stage at `index`.
+    bool paysToJoin(size_t index, const Stage& next, int threads) const;
+    void joinStages(const Inputs& in, std::vector<size_t>& internals);
     bool join(const Inputs& in, const ConvLayer& next, std::vector<size_t>& internals);
     bool joinPooling(const Inputs& in, const kernels::Pooling& pooling, std::vector<size_t>& internals);
     void packWeights(Stage& stage, const Weight& weight) const;

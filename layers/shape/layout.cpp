@@ -7,7 +7,11 @@ namespace gyre::engine {
 std::vector<size_t> resolveDistinctAxes(const std::vector<int64_t>& axes, size_t rank, std::string_view name) {
     std::vector<size_t> positions;
     for (const int64_t axis : axes) {
-        const size_t position = resolveAxis(axis, rank, fmt::format("an element of {}", name));
+        const auto count = static_cast<int64_t>(rank);
+        if (axis < -count || axis >= count) {
+            failInput("an element of {} is {}, out of range for a tensor of rank {}", name, axis, rank);
+        }
+        const size_t position = resolveAxis(axis, rank);
         if (std::count(positions.begin(), positions.end(), position) != 0) {
             failInput("{} names axis {} twice", name, position);
         }

@@ -18,10 +18,15 @@ Strides denseStrides(const Shape& shape) {
 
 Strides channelsLastStrides(const Shape& shape) {
     if (shape.size() < 3) return denseStrides(shape);
-    Shape stored = shape;
-    std::rotate(stored.begin() + 1, stored.begin() + 2, stored.end());
-    Strides strides = denseStrides(stored);
-    std::rotate(strides.begin() + 1, strides.end() - 1, strides.end());
+    Strides strides = shape;
+    uint64_t stride = 1;
+    const auto layOut = [&](size_t axis) {
+        strides[axis] = static_cast<int64_t>(stride);
+        stride *= static_cast<uint64_t>(std::max<int64_t>(shape[axis], 1));
+    };
+    layOut(1);
+    for (size_t axis = shape.size(); axis-- > 2;) layOut(axis);
+    layOut(0);
     return strides;
 }
 

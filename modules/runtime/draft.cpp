@@ -12,6 +12,45 @@ struct RearrangedWeight final : PackedWeight {
 
 }  // namespace
 
+bool liesAsAsked(const TensorSpec& spec, Access access) {
+    return access == Access::Strided || (access == Access::ChannelsLast ? spec.isChannelsLast() : spec.isDense());
+}
+
+Strides stridesFor(const Shape& shape, Access access) {
+    return access == Access::ChannelsLast ? channelsLastStrides(shape) : denseStrides(shape);
+}
+
+bool givesItsInput(const Slot& input, const MemoryShapes& views) {
+    if (views.outputs.size() != 1 || views.viewOffsets[0] != 0) return false;
+    const TensorSpec& spec = views.outputs[0];
+    return spec.type == input.spec.type && spec.shape == input.spec.shape && spec.hasStrides(input.spec.strides) &&
+           (!input.weight || spec.isDense());
+}
+
+int64_t byteOffset(const TensorSpec& view, int64_t elementOffset) {
+    return view.total() == 0 ? 0 : elementOffset * static_cast<int64_t>(sizeOf(view.type));
+}
+
+void DraftStep::restart(const Node& node, const LayerContext& context) {
+    step.layer = node.prototype->instantiate();
+    step.context = context;
+    step.node = &node;
+    step.name = node.name;
+    step.inputs.clear();
+    step.outputs.clear();
+    step.internals.clear();
+    step.absorbed.clear();
+    reads.clear();
+    writes.clear();
+    isFinalized = false;
+}
+
+void DraftStep::takeNeeds(MemoryShapes& shapes) {
+    internals = std::move(shapes.internals);
+    inPlaceInputs = shapes.inPlaceInputs;
+    inputOffsets = std::move(shapes.inputOffsets);
+}
+
 Draft::Draft(const Program& source, const PlanOptions& choices) : program(source), options(choices) {
     // A stage may be a small part of a long program.
     constexpr size_t kMostReserved = 256;
@@ -31,8 +70,8 @@ SlotId Draft::addComputed(const TensorSpec& spec) {
 }
 
 SlotId Draft::addView(SlotId source, const TensorSpec& spec, int64_t elementOffset) {
-    const int64_t offset = spec.total() == 0 ? 0 : elementOffset * static_cast<int64_t>(sizeOf(spec.type));
-    return addSlot({.spec = spec, .buffer = bufferOf(source), .offset = slots[source].offset + offset});
+    const int64_t offset = slots[source].offset + byteOffset(spec, elementOffset);
+    return addSlot({.spec = spec, .buffer = bufferOf(source), .offset = offset});
 }
 
 BufferId Draft::addBuffer(Buffer buffer) {
@@ -75,6 +114,7 @@ SlotId Draft::withStrides(SlotId slot, const Strides& strides, std::string_view 
 
 SlotId Draft::withType(SlotId slot, DataType type, std::string_view reader) {
     if (slots[slot].spec.type == type) return slot;
+    mayRefit = false;
     if (slots[slot].weight) return addKnown(slots[slot].weight->convertedTo(type));
     const Strides strides = slots[slot].spec.compactStrides();
     if (const SlotId found = findVariant(slot, type, strides); found != kNone) return found;

@@ -10,18 +10,29 @@ constexpr size_t kAlwaysFoldedBytes = Shape::kMaxRank * 2 * sizeof(int64_t);
 constexpr size_t kMostBytesOfNode = size_t{256} << 10;
 constexpr size_t kMostBytesOfStage = size_t{4} << 20;
 
+size_t chargeFor(std::span<const TensorSpec> outputs) {
+    size_t bytes = 0;
+    for (const TensorSpec& spec : outputs) bytes += std::min(spec.byteSize(), kMostBytesOfNode + 1);
+    return bytes <= kAlwaysFoldedBytes ? 0 : bytes;
+}
+
 }  // namespace
 
 bool Folder::admit(std::span<const TensorSpec> outputs) {
-    size_t bytes = 0;
-    for (const TensorSpec& spec : outputs) bytes += std::min(spec.byteSize(), kMostBytesOfNode + 1);
-    if (bytes <= kAlwaysFoldedBytes) return true;
-    if (bytes > kMostBytesOfNode || keptBytes_ + bytes > kMostBytesOfStage) return false;
-    keptBytes_ += bytes;
+    const size_t bytes = chargeFor(outputs);
+    if (bytes > kMostBytesOfNode) return false;
+    if (draft_.foldedBytes + bytes > kMostBytesOfStage) {
+        // This answer depends on the sizes of other nodes.
+        draft_.mayRefit = false;
+        return false;
+    }
+    draft_.foldedBytes += bytes;
     return true;
 }
 
-std::vector<SlotId> Folder::evaluate(DraftStep& draftStep, std::span<const TensorSpec> outputs) {
+void Folder::release(std::span<const TensorSpec> outputs) { draft_.foldedBytes -= chargeFor(outputs); }
+
+std::vector<WeightPtr> Folder::evaluate(DraftStep& draftStep, std::span<const TensorSpec> outputs) {
     Step& step = draftStep.step;
     std::vector<Tensor> results;
     bool hasWork = false;
@@ -45,18 +56,17 @@ std::vector<SlotId> Folder::evaluate(DraftStep& draftStep, std::span<const Tenso
         step.layer->forward({in, out, step.internals, pool_});
     }
 
-    std::vector<SlotId> slots;
+    std::vector<WeightPtr> values;
     for (size_t k = 0; k < outputs.size(); ++k) {
         if (!outputs[k].isDense()) results[k] = draft_.copyNow(step.outputs[k], denseStrides(outputs[k].shape));
-        slots.push_back(outputs[k].present() ? draft_.addKnown(makeWeight(results[k])) : kNone);
+        values.push_back(outputs[k].present() ? makeWeight(results[k]) : nullptr);
     }
-    return slots;
+    return values;
 }
 
-SlotId Folder::evaluateView(SlotId source, const TensorSpec& spec, int64_t elementOffset) {
-    const int64_t offset = spec.total() == 0 ? 0 : elementOffset * static_cast<int64_t>(sizeOf(spec.type));
-    const TensorView view(spec, static_cast<char*>(addressOf(source)) + offset);
-    return draft_.addKnown(makeWeight(draft_.copyNow(view, denseStrides(spec.shape))));
+WeightPtr Folder::evaluateView(SlotId source, const TensorSpec& spec, int64_t elementOffset) {
+    const TensorView view(spec, static_cast<char*>(addressOf(source)) + byteOffset(spec, elementOffset));
+    return makeWeight(draft_.copyNow(view, denseStrides(spec.shape)));
 }
 
 void* Folder::addressOf(SlotId slot) {

@@ -14,17 +14,18 @@ public:
 
     /// Whether results of this size may be kept in the plan. If so, they count against its allowance.
     bool admit(std::span<const TensorSpec> outputs);
+    /// Takes back the charge for results that were admitted together.
+    void release(std::span<const TensorSpec> outputs);
 
-    /// These give known slots.
-    std::vector<SlotId> evaluate(DraftStep& step, std::span<const TensorSpec> outputs);
-    SlotId evaluateView(SlotId source, const TensorSpec& spec, int64_t elementOffset);
+    /// An absent output gives null.
+    std::vector<WeightPtr> evaluate(DraftStep& step, std::span<const TensorSpec> outputs);
+    WeightPtr evaluateView(SlotId source, const TensorSpec& spec, int64_t elementOffset);
 
 private:
     void* addressOf(SlotId slot);
 
     Draft& draft_;
     ThreadPool& pool_;
-    size_t keptBytes_ = 0;
 };
 
 }  // namespace gyre::engine

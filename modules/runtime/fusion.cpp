@@ -3,9 +3,13 @@
 #include <algorithm>
 
 namespace gyre::engine {
-namespace {
 
-void merge(DraftStep& producer, DraftStep& follower, size_t link) {
+bool absorbInto(DraftStep& producer, DraftStep& follower, size_t link) {
+    const Inputs followerInputs = follower.step.layerInputs();
+    const Follower offer{*follower.step.layer, followerInputs, link, follower.step.outputs[0], follower.internals};
+    Step& step = producer.step;
+    if (!step.layer->absorb(step.layerInputs(), step.outputs[0], offer, producer.internals)) return false;
+
     for (size_t k = 0; k < follower.reads.size(); ++k) {
         if (k == link) continue;
         producer.reads.push_back(follower.reads[k]);
@@ -15,10 +19,9 @@ void merge(DraftStep& producer, DraftStep& follower, size_t link) {
     producer.step.outputs[0] = follower.step.outputs[0];
     producer.step.absorbed.push_back(follower.step.node);
     producer.inputOffsets.clear();
-    follower = std::exchange(producer, {});
+    producer.packedBytes += follower.packedBytes;
+    return true;
 }
-
-}  // namespace
 
 void fuseIntoProducer(Draft& draft, DraftStep& follower) {
     // Each entry is a step and the input that it feeds.
@@ -31,15 +34,21 @@ void fuseIntoProducer(Draft& draft, DraftStep& follower) {
     // The latest comes first: it moves least, so its inputs are likeliest to be in cache still.
     std::ranges::sort(candidates, std::greater());
 
-    const Inputs followerInputs = follower.step.layerInputs();
+    Decision* const decision = draft.mayRefit ? &draft.decisions.back() : nullptr;
     for (const auto& [index, link] : candidates) {
         DraftStep& producer = draft.steps[index];
-        const Follower offer{*follower.step.layer, followerInputs, link, follower.step.outputs[0], follower.internals};
-        Step& step = producer.step;
-        if (step.layer->absorb(step.layerInputs(), step.outputs[0], offer, producer.internals)) {
-            merge(producer, follower, link);
-            return;
+        if (!absorbInto(producer, follower, link)) {
+            if (decision != nullptr) decision->inputs[link].decliner = producer.decision;
+            continue;
         }
+        if (decision != nullptr) {
+            decision->absorber = producer.decision;
+            decision->link = link;
+            // A refit sizes the tensors inside a step too late for another node to look at them.
+            draft.mayRefit = !draft.slots[follower.reads[link]].isPassedOn;
+        }
+        follower = std::exchange(producer, {});
+        return;
     }
 }
 

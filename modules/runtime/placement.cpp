@@ -4,13 +4,17 @@
 #include "runtime/arena_layout.hpp"
 
 #include <algorithm>
+#include <exception>
 #include <limits>
-#include <unordered_map>
+#include <map>
 
 namespace gyre::engine {
 namespace {
 
 constexpr size_t kNever = std::numeric_limits<size_t>::max();
+
+/// Packing this much takes far longer than handing it to another thread.
+constexpr size_t kLargeWeightBytes = size_t{128} << 10;
 
 /// A buffer's steps, and its place: `offset` bytes into the buffer that `holder` names, or else into its base.
 struct Usage {
@@ -18,6 +22,15 @@ struct Usage {
     size_t last = 0;
     BufferId holder = kNone;
     int64_t offset = 0;
+    BufferId nextStarting = kNone;
+    BufferId nextEnding = kNone;
+};
+
+/// A step's scratch memory, and its place.
+struct Internal {
+    size_t bytes = 0;
+    BaseId base = kArenaBase;
+    size_t offset = 0;
 };
 
 struct Place {
@@ -29,8 +42,32 @@ class Placer {
 public:
     Placer(Draft& draft, Stage& stage) : draft_(draft), steps_(draft.steps), stage_(stage) {}
 
+    /// Shapes may have been all that anyone wanted of a step.
+    void dropIdleSteps() {
+        std::vector<bool> isRead(draft_.buffers.size());
+        const auto matters = [&](SlotId slot) {
+            if (slot == kNone || draft_.slots[slot].spec.total() == 0) return false;
+            const BufferId buffer = draft_.slots[slot].buffer;
+            return isRead[buffer] || draft_.buffers[buffer].base != kArenaBase;
+        };
+        for (size_t index = steps_.size(); index-- > 0;) {
+            DraftStep& step = steps_[index];
+            if (!endsStage(index) && !std::ranges::any_of(step.writes, matters)) {
+                // A refit would need its layer, for those shapes.
+                if (step.step.node != nullptr) draft_.mayRefit = false;
+                step.step.node = nullptr;
+                continue;
+            }
+            for (const SlotId slot : step.reads) {
+                if (slot == kNone) continue;
+                const auto buffer = static_cast<size_t>(draft_.bufferOf(slot));
+                if (buffer < isRead.size()) isRead[buffer] = true;
+            }
+        }
+        std::erase_if(steps_, [](const DraftStep& step) { return step.step.node == nullptr; });
+    }
+
     void place() {
-        dropIdleSteps();
         findLifetimes();
         for (size_t index = 0; draft_.options.inPlace && index < steps_.size(); ++index) {
             overwriteInput(index);
@@ -44,18 +81,31 @@ public:
         stage_.baseCount = static_cast<size_t>(draft_.nextRegister);
     }
 
-    void emit(bool blameModel) {
+    void finalize(bool blameModel, ThreadPool& pool) {
+        // On a device that waits for prepareForDevice, which knows the steps that stay on the CPU.
+        const bool onCpu = draft_.options.settings.device == nullptr;
+        const std::vector<std::exception_ptr> faults =
+            onCpu ? finalizeLargeSteps(pool) : std::vector<std::exception_ptr>();
+        for (size_t index = 0; index < steps_.size(); ++index) {
+            try {
+                if (index < faults.size() && faults[index]) std::rethrow_exception(faults[index]);
+                if (onCpu || endsStage(index)) finalize(steps_[index]);
+            } catch (...) {
+                rethrowAt(steps_[index].step, blameModel);
+            }
+        }
+    }
+
+    void emit() {
         // Bindings point into the steps' vectors, whose elements stay where they are when a step moves.
         stage_.steps.reserve(steps_.size());
+        for (Stage::Binding& binding : stage_.bindings) {
+            binding.address = nullptr;
+            binding.offsets.clear();
+            bindings_[binding.base] = &binding - stage_.bindings.data();
+        }
         for (size_t index = 0; index < steps_.size(); ++index) {
             Step& step = steps_[index].step;
-            try {
-                // On a device that waits for prepareForDevice, which knows the steps that stay on the CPU.
-                const bool runsHere = draft_.options.settings.device == nullptr || endsStage(index);
-                if (step.layer && runsHere) step.layer->finalize(step.layerInputs(), Outputs(step.outputs));
-            } catch (...) {
-                rethrowAt(step, blameModel);
-            }
             bindStep(index);
             if (endsStage(index)) {
                 stage_.last = std::move(step);
@@ -70,27 +120,29 @@ private:
         return stage_.ending != Stage::Ending::Finished && index + 1 == steps_.size();
     }
 
-    /// Shapes may have been all that anyone wanted of a step.
-    void dropIdleSteps() {
-        std::vector<bool> isRead(draft_.buffers.size());
-        const auto matters = [&](SlotId slot) {
-            if (slot == kNone || draft_.slots[slot].spec.total() == 0) return false;
-            const BufferId buffer = draft_.slots[slot].buffer;
-            return isRead[buffer] || draft_.buffers[buffer].base != kArenaBase;
-        };
-        for (size_t index = steps_.size(); index-- > 0;) {
-            DraftStep& step = steps_[index];
-            if (!endsStage(index) && !std::ranges::any_of(step.writes, matters)) {
-                step.step.node = nullptr;
-                continue;
-            }
-            for (const SlotId slot : step.reads) {
-                if (slot == kNone) continue;
-                const auto buffer = static_cast<size_t>(draft_.bufferOf(slot));
-                if (buffer < isRead.size()) isRead[buffer] = true;
-            }
+    static void finalize(DraftStep& draft) {
+        Step& step = draft.step;
+        if (!std::exchange(draft.isFinalized, true) && step.layer)
+            step.layer->finalize(step.layerInputs(), Outputs(step.outputs));
+    }
+
+    /// Gives their faults by step, so that the first can be reported whichever thread met it.
+    std::vector<std::exception_ptr> finalizeLargeSteps(ThreadPool& pool) {
+        if (pool.threads() == 1) return {};
+        std::vector<size_t> large;
+        for (size_t index = 0; index < steps_.size(); ++index) {
+            if (steps_[index].packedBytes >= kLargeWeightBytes) large.push_back(index);
         }
-        std::erase_if(steps_, [](const DraftStep& step) { return step.step.node == nullptr; });
+        if (large.size() < 2) return {};
+        std::vector<std::exception_ptr> faults(steps_.size());
+        pool.run(std::ssize(large), [&](int64_t task, int) {
+            try {
+                finalize(steps_[large[task]]);
+            } catch (...) {
+                faults[large[task]] = std::current_exception();
+            }
+        });
+        return faults;
     }
 
     void findLifetimes() {
@@ -106,15 +158,14 @@ private:
                     if (slot != kNone) touch(draft_.slots[slot].buffer, index);
                 }
             }
-            firstInternals_.push_back(static_cast<BufferId>(draft_.buffers.size()));
+            firstInternals_.push_back(internals_.size());
             for (const size_t bytes : steps_[index].internals) {
                 try {
                     checkMemory(bytes, draft_.options.settings.memoryLimit);
                 } catch (...) {
                     rethrowAt(steps_[index].step);
                 }
-                draft_.addBuffer({.bytes = bytes});
-                usages_.push_back({.first = index, .last = index});
+                internals_.push_back({bytes});
             }
         }
     }
@@ -186,33 +237,55 @@ private:
     }
 
     void layOut() {
-        // Each entry is a time and a buffer. Step k's buffers are taken at time 2k and given back at 2k + 1.
-        std::vector<std::pair<size_t, BufferId>> events;
-        events.reserve(2 * usages_.size());
-        for (BufferId id = 0; static_cast<size_t>(id) < usages_.size(); ++id) {
-            Buffer& buffer = draft_.buffers[id];
-            const Usage& usage = usages_[id];
+        // For each step, a list of the buffers that it is the first to use, and one of those that it is the last to.
+        std::vector<BufferId> starting(steps_.size(), kNone);
+        std::vector<BufferId> ending(steps_.size(), kNone);
+        for (auto id = static_cast<BufferId>(usages_.size()); id-- > 0;) {
+            Usage& usage = usages_[id];
             if (usage.first == kNever || usage.holder != kNone) continue;
+            Buffer& buffer = draft_.buffers[id];
             if (buffer.base == kConstantBase) {
-                stage_.constants.push_back(buffer.constant);
+                if (!draft_.mayRefit) stage_.constants.push_back(buffer.constant);
             } else if (buffer.base == kArenaBase && !draft_.options.shareArena) {
-                buffer.base = draft_.takeRegister();
-                stage_.registers.push_back({buffer.base, buffer.bytes});
+                buffer.base = addRegister(buffer.bytes);
             } else if (buffer.base == kArenaBase) {
-                events.emplace_back(2 * usage.first, id);
-                events.emplace_back(2 * usage.last + 1, id);
+                usage.nextStarting = std::exchange(starting[usage.first], id);
+                usage.nextEnding = std::exchange(ending[usage.last], id);
             }
         }
-        std::ranges::sort(events);
         ArenaLayout layout;
-        for (const auto& [time, id] : events) {
-            if (time % 2 == 0) {
+        for (size_t index = 0; index < steps_.size(); ++index) {
+            for (BufferId id = starting[index]; id != kNone; id = usages_[id].nextStarting) {
                 usages_[id].offset = static_cast<int64_t>(layout.take(draft_.buffers[id].bytes));
-            } else {
+            }
+            layOutInternals(index, layout);
+            for (BufferId id = ending[index]; id != kNone; id = usages_[id].nextEnding) {
                 layout.giveBack(static_cast<size_t>(usages_[id].offset), draft_.buffers[id].bytes);
             }
         }
         stage_.arenaBytes = layout.totalBytes();
+    }
+
+    std::span<Internal> internalsOf(size_t index) {
+        return std::span(internals_).subspan(firstInternals_[index], steps_[index].internals.size());
+    }
+
+    void layOutInternals(size_t index, ArenaLayout& layout) {
+        if (!draft_.options.shareArena) {
+            for (Internal& internal : internalsOf(index)) internal.base = addRegister(internal.bytes);
+            return;
+        }
+        for (Internal& internal : internalsOf(index)) {
+            if (internal.bytes > 0) internal.offset = layout.take(internal.bytes);
+        }
+        for (const Internal& internal : internalsOf(index)) {
+            if (internal.bytes > 0) layout.giveBack(internal.offset, internal.bytes);
+        }
+    }
+
+    BaseId addRegister(size_t bytes) {
+        stage_.registers.push_back({draft_.takeRegister(), bytes});
+        return stage_.registers.back().base;
     }
 
     void bindStep(size_t index) {
@@ -222,14 +295,26 @@ private:
                 if (slots[k] == kNone) continue;
                 const Slot& slot = draft_.slots[slots[k]];
                 bind(views[k].data, slot.buffer, slot.offset);
-                if (slot.weight) stage_.weights.push_back(slot.weight);
+                if (!draft_.mayRefit && slot.weight) stage_.weights.push_back(slot.weight);
             }
         };
         bindViews(step.inputs, steps_[index].reads);
         bindViews(step.outputs, steps_[index].writes);
         step.internals.resize(steps_[index].internals.size());
-        BufferId buffer = firstInternals_[index];
-        for (void*& pointer : step.internals) bind(pointer, buffer++, 0);
+        void** pointer = step.internals.data();
+        for (const Internal& internal : internalsOf(index)) {
+            bindingOf(internal.base).offsets.emplace_back(pointer++, internal.offset);
+        }
+    }
+
+    Stage::Binding& bindingOf(BaseId base) {
+        // Nearly every pointer lies in the same base as the one before it.
+        if (latestBinding_ >= stage_.bindings.size() || stage_.bindings[latestBinding_].base != base) {
+            const auto [entry, isNew] = bindings_.try_emplace(base, stage_.bindings.size());
+            if (isNew) stage_.bindings.push_back({.base = base});
+            latestBinding_ = entry->second;
+        }
+        return stage_.bindings[latestBinding_];
     }
 
     void bind(void*& pointer, BufferId id, int64_t offset) {
@@ -240,26 +325,35 @@ private:
             pointer = static_cast<char*>(buffer.constant.data()) + offset;
             return;
         }
-        const auto [entry, isNew] = bindings_.try_emplace(buffer.base, stage_.bindings.size());
-        if (isNew) stage_.bindings.push_back({.base = buffer.base});
-        stage_.bindings[entry->second].offsets.emplace_back(&pointer, offset);
+        bindingOf(buffer.base).offsets.emplace_back(&pointer, offset);
     }
 
     Draft& draft_;
     std::vector<DraftStep>& steps_;
     Stage& stage_;
     std::vector<Usage> usages_;
-    /// For each step, the first of the buffers of its internals.
-    std::vector<BufferId> firstInternals_;
-    std::unordered_map<BaseId, size_t> bindings_;
+    std::vector<Internal> internals_;
+    /// For each step, the position of its first.
+    std::vector<size_t> firstInternals_;
+    std::map<BaseId, size_t> bindings_;
+    size_t latestBinding_ = 0;
 };
 
 }  // namespace
 
-void place(Draft& draft, Stage& stage, bool blameModel) {
+void place(Draft& draft, Stage& stage, bool blameModel, ThreadPool& pool) {
+    Placer placer(draft, stage);
+    placer.dropIdleSteps();
+    placer.place();
+    placer.finalize(blameModel, pool);
+    placer.emit();
+}
+
+void placeAgain(Draft& draft, Stage& stage) {
     Placer placer(draft, stage);
     placer.place();
-    placer.emit(blameModel);
+    placer.finalize(false, ThreadPool::serial());
+    placer.emit();
 }
 
 }  // namespace gyre::engine

@@ -6,6 +6,10 @@ namespace gyre::engine {
 
 /// Moves the steps that matter from the draft into the stage, gives each buffer its place, and finalizes the layers.
 /// Unless the stage ends with the outputs, the draft's last step becomes the stage's `last`.
-void place(Draft& draft, Stage& stage, bool blameModel);
+/// Layers with large weights are finalized on `pool`.
+void place(Draft& draft, Stage& stage, bool blameModel, ThreadPool& pool);
+
+/// The same after a refit, which leaves no idle steps, and some that are finalized already.
+void placeAgain(Draft& draft, Stage& stage);
 
 }  // namespace gyre::engine

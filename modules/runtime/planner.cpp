@@ -16,20 +16,23 @@ namespace {
 
 class Planner {
 public:
-    Planner(const Program& program, const Frontier& start, const PlanOptions& options, ThreadPool& pool)
-        : program_(program),
-          draft_(program, options),
+    Planner(Draft& draft, const Frontier& start, ThreadPool& pool)
+        : program_(draft.program),
+          draft_(draft),
           folder_(draft_, pool),
           position_(start.position),
-          blameModel_(program.hasFixedShapes && start.position == 0) {
+          blameModel_(program_.hasFixedShapes && start.position == 0) {
         std::unordered_map<BaseId, BufferId> buffers;
         for (const LiveValue& live : start.values) {
             blameModel_ = blameModel_ && !live.weight;
             define(live.variable, live.weight ? draft_.addKnown(live.weight) : inherit(live, buffers));
         }
+        if (!draft_.mayRefit) return;
+        for (const VariableId input : program_.inputs)
+            draft_.inputs.push_back(slots_.contains(input) ? slots_[input] : kNone);
     }
 
-    std::shared_ptr<Stage> plan() {
+    std::shared_ptr<Stage> plan(ThreadPool& packingPool) {
         while (position_ < program_.instructions.size() && stage_->ending == Stage::Ending::Finished) {
             const Instruction& instruction = program_.instructions[position_];
             if (instruction.node != nullptr) {
@@ -41,9 +44,10 @@ public:
         if (stage_->ending == Stage::Ending::Finished) {
             deliverOutputs();
         } else {
+            draft_.mayRefit = false;
             carryLiveValues();
         }
-        place(draft_, *stage_, blameModel_);
+        place(draft_, *stage_, blameModel_, packingPool);
         return stage_;
     }
 
@@ -67,10 +71,10 @@ private:
         draft_.slots[slot].readers += program_.variables[variable].readers;
     }
 
-    /// Gives a slot a further name, whose readers replace the one that gave it.
-    void alias(VariableId variable, SlotId slot) {
-        define(variable, slot);
+    /// For a slot that gets a further name, whose readers replace the one that gives it.
+    SlotId passOn(SlotId slot) {
         --draft_.slots[slot].readers;
+        return slot;
     }
 
     SlotId slotOf(VariableId variable) {
@@ -83,7 +87,7 @@ private:
 
     void leaveSubgraph(const Instruction& end) {
         for (size_t k = 0; k < std::min(end.inputs.size(), end.outputs.size()); ++k) {
-            alias(end.outputs[k], slotOf(end.inputs[k]));
+            define(end.outputs[k], passOn(slotOf(end.inputs[k])));
         }
         position_ = end.next;
     }
@@ -108,8 +112,8 @@ private:
             const VariableId output = instruction.outputs[k];
             if (output == kNoValue || program_.variables[output].readers == 0) context.unwantedOutputs |= 1ULL << k;
         }
-        DraftStep step{.step = {.layer = node.prototype->instantiate(), .context = context, .node = &node}};
-        step.step.name = node.name;
+        DraftStep step;
+        step.restart(node, context);
         step.reads.reserve(instruction.inputs.size());
         step.step.inputs.reserve(instruction.inputs.size());
         for (const VariableId input : instruction.inputs) addRead(step, slotOf(input));
@@ -138,14 +142,15 @@ private:
     }
 
     void planLayer(const Instruction& instruction, DraftStep& step, MemoryShapes shapes, const Widening& widening) {
+        Decision& decision = beginDecision(step, shapes);
         if (shapes.inlinedSubgraph) {
+            decision.kind = Decision::Kind::Branch;
             position_ = instruction.branches[*shapes.inlinedSubgraph];
             return;
         }
-        const bool isKnown = applyAccess(step, shapes.access) && !step.step.context.info->isRandom;
-        step.internals = std::move(shapes.internals);
-        step.inPlaceInputs = shapes.inPlaceInputs;
-        step.inputOffsets = std::move(shapes.inputOffsets);
+        decision.isKnown = applyAccess(step, shapes.access) && !step.step.context.info->isRandom;
+        for (size_t k = 0; k < decision.inputs.size(); ++k) decision.inputs[k].read = step.reads[k];
+        step.takeNeeds(shapes);
         const uint64_t narrowed = widening.narrowedOutputs(shapes);
         position_ = instruction.next;
         if (shapes.sizeDependsOnData) {
@@ -155,12 +160,17 @@ private:
 
         std::vector<SlotId> results;
         if (!shapes.viewOffsets.empty()) {
+            decision.kind = Decision::Kind::Views;
             results = addViews(step.reads[0], shapes);
-        } else if (isKnown && folder_.admit(shapes.outputs)) {
-            results = folder_.evaluate(step, shapes.outputs);
+        } else if (decision.isKnown && folder_.admit(shapes.outputs)) {
+            decision.kind = Decision::Kind::Fold;
+            for (WeightPtr& value : folder_.evaluate(step, shapes.outputs)) {
+                results.push_back(value ? draft_.addKnown(std::move(value)) : kNone);
+            }
         } else {
             results = addStep(std::move(step), shapes.outputs, narrowed == 0);
         }
+        if (draft_.mayRefit) decision.results.assign(results.begin(), results.end());
         for (size_t k = 0; k < std::min(results.size(), instruction.outputs.size()); ++k) {
             SlotId slot = results[k];
             if (slot != kNone && (narrowed >> std::min<size_t>(k, 63) & 1) != 0 &&
@@ -171,44 +181,60 @@ private:
         }
     }
 
+    /// A draft that won't be refitted keeps only the latest, without its tensors.
+    Decision& beginDecision(const DraftStep& step, const MemoryShapes& shapes) {
+        // A new plan would start a random layer's numbers anew.
+        if (step.step.context.info->isRandom) draft_.mayRefit = false;
+        if (!draft_.mayRefit) draft_.decisions.clear();
+        Decision& decision =
+            draft_.decisions.emplace_back(Decision{.node = step.step.node,
+                                                   .context = step.step.context,
+                                                   .inputs = std::pmr::vector<Decision::Input>(&draft_.memory),
+                                                   .results = std::pmr::vector<SlotId>(&draft_.memory),
+                                                   .branch = shapes.inlinedSubgraph});
+        decision.inputs.resize(draft_.mayRefit ? step.reads.size() : 0);
+        for (size_t k = 0; k < decision.inputs.size(); ++k) {
+            decision.inputs[k] = {.given = step.reads[k], .access = accessTo(k, shapes.access)};
+        }
+        return decision;
+    }
+
     /// Converts the inputs to the layouts asked for, and says whether all that the layer reads is known.
     bool applyAccess(DraftStep& step, const std::vector<Access>& accesses) {
         bool isKnown = true;
         for (size_t k = 0; k < step.reads.size(); ++k) {
             if (step.reads[k] == kNone) continue;
             const Slot& slot = draft_.slots[step.reads[k]];
-            const Access access = k < accesses.size() ? accesses[k] : Access::Dense;
+            const Access access = accessTo(k, accesses);
             if (access == Access::None || (access == Access::Packed && slot.weight)) {
                 if (slot.weight) stage_->weights.push_back(slot.weight);
+                if (access == Access::Packed) step.packedBytes += slot.spec.byteSize();
                 step.reads[k] = kNone;
                 continue;
             }
             isKnown = isKnown && slot.weight;
-            if (access == Access::Strided || (access != Access::ChannelsLast && slot.spec.isDense())) continue;
-            const Shape& shape = slot.spec.shape;
-            const Strides strides = access == Access::ChannelsLast ? channelsLastStrides(shape) : denseStrides(shape);
-            replaceRead(step, k, draft_.withStrides(step.reads[k], strides, step.step.name));
+            if (liesAsAsked(slot.spec, access)) continue;
+            replaceRead(step, k,
+                        draft_.withStrides(step.reads[k], stridesFor(slot.spec.shape, access), step.step.name));
         }
         return isKnown;
     }
 
     std::vector<SlotId> addViews(SlotId source, const MemoryShapes& shapes) {
+        Slot& input = draft_.slots[source];
+        if (givesItsInput(input, shapes)) {
+            input.isPassedOn = true;
+            return {passOn(source)};
+        }
         std::vector<SlotId> results;
-        const Slot& input = draft_.slots[source];
         for (size_t k = 0; k < shapes.outputs.size(); ++k) {
             const TensorSpec& spec = shapes.outputs[k];
-            const int64_t offset = spec.present() ? shapes.viewOffsets[k] : 0;
-            const bool isSame = offset == 0 && spec.type == input.spec.type && spec.shape == input.spec.shape &&
-                                spec.hasStrides(input.spec.strides) && (!input.weight || spec.isDense());
             if (!spec.present()) {
                 results.push_back(kNone);
-            } else if (isSame && shapes.outputs.size() == 1) {
-                --draft_.slots[source].readers;
-                results.push_back(source);
             } else if (input.weight && folder_.admit({&spec, 1})) {
-                results.push_back(folder_.evaluateView(source, spec, offset));
+                results.push_back(draft_.addKnown(folder_.evaluateView(source, spec, shapes.viewOffsets[k])));
             } else {
-                results.push_back(draft_.addView(source, spec, offset));
+                results.push_back(draft_.addView(source, spec, shapes.viewOffsets[k]));
             }
         }
         return results;
@@ -222,11 +248,13 @@ private:
             step.step.outputs.emplace_back(spec, nullptr);
             presentCount += spec.present() ? 1 : 0;
         }
+        std::vector<SlotId> results = step.writes;
         const bool hasOneOutput = presentCount == 1 && outputs[0].total() > 0 && outputs[0].present();
         if (hasOneOutput && mayFuse && draft_.options.fuse) fuseIntoProducer(draft_, step);
         if (hasOneOutput) draft_.slots[step.writes[0]].producer = static_cast<int32_t>(draft_.steps.size());
+        step.decision = static_cast<DecisionId>(draft_.decisions.size() - 1);
         draft_.steps.push_back(std::move(step));
-        return draft_.steps.back().writes;
+        return results;
     }
 
     void endForValue(VariableId variable, const Step& reader) {
@@ -276,7 +304,8 @@ private:
     /// An output is computed straight into the caller's tensor where it has a dense buffer to itself.
     void deliverOutputs() {
         for (size_t k = 0; k < program_.outputs.size(); ++k) {
-            SlotId slot = slotOf(program_.outputs[k]);
+            const SlotId value = slotOf(program_.outputs[k]);
+            SlotId slot = value;
             const Slot& result = draft_.slots[slot];
             const TensorSpec dense(result.spec.type, result.spec.shape);
             if (!result.spec.isDense() || !draft_.fillsBuffer(slot) ||
@@ -284,12 +313,13 @@ private:
                 slot = draft_.copy(slot, dense, program_.variables[program_.outputs[k]].value->name);
             }
             draft_.buffers[draft_.slots[slot].buffer].base = outputBase(program_, k);
+            draft_.outputs.emplace_back(value, slot);
             stage_->outputs.push_back(dense);
         }
     }
 
     const Program& program_;
-    Draft draft_;
+    Draft& draft_;
     Folder folder_;
     std::shared_ptr<Stage> stage_ = std::make_shared<Stage>();
     std::pmr::unordered_map<VariableId, SlotId> slots_{&draft_.memory};
@@ -300,8 +330,19 @@ private:
 }  // namespace
 
 std::shared_ptr<Stage> planStage(const Program& program, const Frontier& start, const PlanOptions& options,
-                                 ThreadPool& pool) {
-    return Planner(program, start, options, pool).plan();
+                                 ThreadPool& pool, PlanOutlook outlook) {
+    auto draft = std::make_shared<Draft>(program, options);
+    draft->mayRefit = outlook.sizesVary && options.shareArena && options.settings.device == nullptr;
+    std::shared_ptr<Stage> stage = Planner(*draft, start, pool).plan(outlook.isFirst ? pool : ThreadPool::serial());
+    if (!draft->mayRefit) return stage;
+
+    for (int32_t index = 0; index < std::ssize(draft->steps); ++index) {
+        if (const DecisionId last = draft->steps[index].decision; last != kNone) draft->decisions[last].step = index;
+    }
+    draft->changedAt.resize(draft->slots.size());
+    stage->weights.clear();
+    stage->draft = std::move(draft);
+    return stage;
 }
 
 }  // namespace gyre::engine

@@ -78,6 +78,7 @@ private:
     std::unordered_map<const Node*, Subgraphs> subgraphs_;
     /// The stages of the last run.
     std::vector<std::shared_ptr<Stage>> trail_;
+    /// 0 until a run has ended.
     double millisecondsPerTick_ = 0;
 };
 

@@ -14,6 +14,7 @@
 namespace gyre::engine {
 
 struct DeviceStage;
+struct Draft;
 
 /// A position in a run's table of addresses: the arena, each input, each output, and then the registers, which hold
 /// what one stage leaves for the next.
@@ -105,7 +106,9 @@ struct Stage {
     /// Bit k has a float32 result k narrowed to float16.
     uint64_t narrowedResults = 0;
 
-    /// What the steps point into.
+    /// Kept by a stage that may be refitted to other sizes.
+    std::shared_ptr<Draft> draft;
+    /// What the steps point into, unless the draft holds it.
     std::vector<WeightPtr> weights;
     std::vector<Tensor> constants;
 

@@ -12,6 +12,9 @@
 
 #include <hwy/targets.h>
 
+#include <algorithm>
+#include <cstring>
+
 namespace gyre::fuzz {
 namespace {
 
@@ -59,26 +62,73 @@ bool hasLargeSparseTensor(Field& model) {
     return false;
 }
 
+bool isTooLarge(const Shape& shape) {
+    double total = 1;
+    for (const int64_t size : shape) total *= static_cast<double>(size);
+    return total > kMaxElements;
+}
+
 Tensor makeInput(const TensorInfo& input) {
     Shape shape = input.shape.value_or(Shape{2, 3});
-    double total = 1;
-    for (int64_t& size : shape) {
-        if (size < 0) size = 2;
-        total *= static_cast<double>(size);
-    }
-    if (total > kMaxElements) throw ResourceError("the input is too large to fuzz");
+    std::ranges::replace_if(
+        shape, [](int64_t size) { return size < 0; }, 2);
+    if (isTooLarge(shape)) throw ResourceError("the input is too large to fuzz");
     return test::randomTensor(shape, input.type, -1, 1);
 }
 
 /// The length of the fuzzer's input picks these, so that any finding replays from its file alone.
 struct Choices {
-    explicit Choices(size_t length) : fusion(length % 7 != 0), arena(length % 11 < 2), stream(length % 5 < 2) {}
+    explicit Choices(size_t length)
+        : fusion(length % 7 != 0), arena(length % 11 < 2), stream(length % 5 < 2), axis(length / 11) {}
 
     bool fusion;
     /// Without it each buffer is an allocation of its own, whose bounds the sanitizer sees.
     bool arena;
     bool stream;
+    /// Of the first input, modulo its rank.
+    size_t axis;
 };
+
+/// All the outputs, or none if the inputs are refused.
+std::vector<Tensor> outputsFor(Net& net, const std::vector<Tensor>& inputs) {
+    std::vector<Tensor> outputs;
+    try {
+        for (size_t k = 0; k < inputs.size(); ++k) net.setInput(inputs[k], net.inputs()[k].name);
+        net.forward(outputs);
+    } catch (const Error&) {
+        outputs.clear();
+    }
+    return outputs;
+}
+
+bool haveSameBytes(const Tensor& left, const Tensor& right) {
+    return left.type() == right.type() && left.shape() == right.shape() &&
+           (left.empty() || std::memcmp(left.data(), right.data(), left.byteSize()) == 0);
+}
+
+/// Varies each axis that has this size until plans are refitted, and holds the last ones to new plans.
+void resize(Net& net, const std::vector<Tensor>& inputs, int64_t varied) {
+    for (const int64_t size : {2, 3, 4, 5, 6, 7, 8, 9, 17, 1, 10}) {
+        std::vector<Tensor> resized = inputs;
+        for (Tensor& input : resized) {
+            Shape shape = input.shape();
+            std::ranges::replace(shape, varied, size);
+            if (isTooLarge(shape)) return;
+            if (shape != input.shape()) input = test::randomTensor(shape, input.type(), 0, 1);
+        }
+        const std::vector<Tensor> outputs = outputsFor(net, resized);
+        if (size > 1 && size < 9) continue;
+        Net fresh = net.clone();
+        if (!std::ranges::equal(outputs, outputsFor(fresh, resized), haveSameBytes)) {
+            throw std::logic_error("a refitted plan differs from a new one");
+        }
+    }
+}
+
+bool isRandom(std::string_view model) {
+    const auto names = [&](std::string_view op) { return model.find(op) != std::string_view::npos; };
+    return names("Random") || names("Bernoulli") || names("Multinomial") || names("Dropout");
+}
 
 /// Has the first input's axes traced, as time and as a batch.
 void stream(const Net& net, const std::vector<Tensor>& inputs) {
@@ -111,6 +161,9 @@ void run(const std::string& bytes, const std::vector<Field*>& givenInputs, Choic
     net.forward(outputs);
     net.profile();
     if (choices.stream && !inputs.empty()) stream(net, inputs);
+    if (choices.arena && !inputs.empty() && !inputs[0].shape().empty() && !isRandom(bytes)) {
+        resize(net, inputs, inputs[0].shape()[choices.axis % inputs[0].shape().size()]);
+    }
 }
 
 }  // namespace

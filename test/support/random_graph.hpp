@@ -11,8 +11,14 @@ namespace gyre::test {
 /// and sometimes old, which gives both chains that fuse and values with several readers.
 class RandomGraph {
 public:
-    explicit RandomGraph(int64_t channels) : channels_(channels), values_{model_.input("x")} {
-        model_.input("flag", DataType::Bool);
+    /// The condition of its If nodes is `flag`, or else a second input.
+    explicit RandomGraph(int64_t channels, std::optional<bool> flag = {})
+        : channels_(channels), values_{model_.input("x")} {
+        if (flag) {
+            model_.constant(scalar(*flag), "flag");
+        } else {
+            model_.input("flag", DataType::Bool);
+        }
         for (int64_t count = randomInt(3, 25); count > 0; --count) values_.push_back(nextValue());
         model_.output(values_.back());
         for (int64_t count = randomInt(0, 2); count > 0; --count) model_.output(anyValue());
