@@ -46,9 +46,8 @@ public:
             const auto [result, delivered] = draft_.outputs[k];
             const TensorSpec& spec = draft_.slots[result].spec;
             outputs[k] = {spec.type, spec.shape};
-            const bool holds =
-                delivered == result ? spec.isDense() && draft_.fillsBuffer(result) : compute(delivered, outputs[k]);
-            if (!holds) return false;
+            const bool isCopied = delivered != result;
+            if (isCopied != needsCopy(result, k) || (isCopied && !compute(delivered, outputs[k]))) return false;
         }
         for (DraftStep& step : draft_.steps) {
             if (step.decision == kNone) refitConversion(step);
@@ -59,6 +58,14 @@ public:
 private:
     bool hasChanged(SlotId slot, const Decision& since) const {
         return slot != kNone && draft_.changedAt[slot] > since.checkedAt;
+    }
+
+    /// Whether the planner would copy this slot to deliver it. Of the bases, only the constants', the inputs' and the
+    /// earlier outputs' had been given when it decided.
+    bool needsCopy(SlotId slot, size_t output) const {
+        if (!draft_.slots[slot].spec.isDense() || !draft_.fillsBuffer(slot)) return true;
+        const BaseId base = draft_.buffers[draft_.slots[slot].buffer].base;
+        return base != kArenaBase && base < outputBase(draft_.program, output);
     }
 
     bool resize(SlotId slot, const TensorSpec& spec) {

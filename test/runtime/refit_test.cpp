@@ -79,6 +79,18 @@ TEST_CASE("Convolutions change their kernels and joins with the size, as in a ne
     }
 }
 
+TEST_CASE("An output is copied only at the sizes where its kernel doesn't write it densely", "[refit]") {
+    const int64_t channels = GENERATE(2, 3, 6);
+    const int64_t kernel = GENERATE(1, 3);
+    ModelBuilder model;
+    const std::string weights = model.constant(randomTensor({channels, channels, kernel, kernel}));
+    model.output(model.node("Conv", {model.input("x"), weights}, {{"pads", Ints(4, kernel / 2)}}));
+    Net net = model.load();
+    for (int call = 0; call < 3 * kManySizes; ++call) {
+        requireSameAsNewPlan(net, {randomTensor({1, channels, randomInt(2, 40), randomInt(2, 40)})});
+    }
+}
+
 TEST_CASE("A refit is less work than a new plan, and sizes that recur keep their plans", "[refit]") {
     Net net = invertedResiduals().load();
     net.setNumThreads(1);
