@@ -78,6 +78,35 @@ TEST_CASE("A state of a stream with other roles is refused", "[streams]") {
     CHECK_REFUSED(paired.restore(engine::encodeState(forged)), InputError, "its 'h' is float32[1, 1, 5]");
 }
 
+TEST_CASE("Hidden state of the wrong type or rank is refused, and the stream is unchanged", "[streams]") {
+    const Cell cell = Cell::withRandomFormat(GENERATE(from_range(kCellOperators)));
+    Stream stream = cell.stacked().load().openStream();
+    stream.step(randomTensor(cell.shape(2, 1, 3)));
+    const Bytes saved = stream.save();
+    const engine::SavedState whole = engine::decodeState(textOf(saved));
+    REQUIRE(whole.tensors.size() >= 2);
+
+    for (size_t k = 0; k < whole.tensors.size(); ++k) {
+        const Shape& shape = whole.tensors[k].tensor.shape();
+        for (const Tensor& wrong : {Tensor(DataType::Int64, shape), Tensor(DataType::Float64, shape),
+                                    Tensor(DataType::Float32, {shape[2]})}) {
+            engine::SavedState forged = whole;
+            forged.tensors[k].tensor = wrong;
+            CHECK_REFUSED(stream.restore(engine::encodeState(forged)), InputError, "can't be " + toString(wrong));
+            CHECK(stream.save() == saved);
+        }
+    }
+    CHECK_NOTHROW(stream.restore(saved));
+}
+
+TEST_CASE("Hidden state of the wrong size is refused by the next step", "[streams]") {
+    Stream stream = afterOneStep(decay(1));
+    engine::SavedState forged = engine::decodeState(textOf(stream.save()));
+    forged.tensors[0].tensor = Tensor(DataType::Float32, {1, 1, 2});
+    stream.restore(engine::encodeState(forged));
+    CHECK_REFUSED(stream.step(floats({1, 1, 1}, {1})), InputError, "initial_h", "[1, 1, 2]");
+}
+
 TEST_CASE("A later format is refused by its number", "[streams]") {
     Stream stream = afterOneStep(decay(1));
     Bytes bytes = stream.save();

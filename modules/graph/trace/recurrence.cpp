@@ -7,6 +7,7 @@ namespace {
 
 constexpr size_t kStateRank = 3;
 /// Of any recurrent operator.
+constexpr size_t kWeightsInput = 1;
 constexpr size_t kMostInputs = 8;
 constexpr size_t kMostOutputs = 4;
 
@@ -127,6 +128,14 @@ bool hasOtherState(const Node& node) {
 const std::string& uniqueName(const Model& model, const Node& node) {
     const auto output = std::ranges::find_if(node.outputs, [](ValueId value) { return value != kNoValue; });
     return output == node.outputs.end() ? node.name : model.values[*output].name;
+}
+
+bool couldBeState(const Model& model, const Node& node, const TensorSpec& spec) {
+    if (!contains(kFloats, spec.type) || spec.shape.size() != kStateRank) return false;
+    const ValueId weights = node.inputs[kWeightsInput];
+    if (const WeightPtr& constant = model.values[weights].constant) return spec.type == constant->type();
+    const auto port = std::ranges::find(model.graph.inputs, weights, &Port::value);
+    return port == model.graph.inputs.end() || port->type == DataType::Undefined || spec.type == port->type;
 }
 
 void exposeState(Model& model, std::span<const size_t> positions, bool resumes) {

@@ -37,6 +37,9 @@ bool hasOtherState(const Node& node);
 /// A name that no other node of the model has: that of its first output.
 const std::string& uniqueName(const Model& model, const Node& node);
 
+/// Whether a tensor could be a state of the node, as far as the model says without any frames.
+bool couldBeState(const Model& model, const Node& node, const TensorSpec& spec);
+
 /// Gives the model an output for each final state of these nodes of its main graph, in order. With `resumes` it gets
 /// an input for each too, in place of the node's own initial state.
 void exposeState(Model& model, std::span<const size_t> positions, bool resumes);

@@ -71,6 +71,10 @@ private:
         for (const Recurrence::State& part : statesOf(node)) {
             const std::optional<SavedTensor> entry = take(Kind::Carried, name, part.name);
             if (!entry) refuse("it lacks the {} of {}", part.name, describe(node));
+            if (!couldBeState(model_, node, TensorView(entry->tensor))) {
+                failInput("the saved state is malformed: the {} of {} can't be {}", part.name, describe(node),
+                          toString(entry->tensor));
+            }
             state_.tensors.push_back(entry->tensor);
         }
         state_.carried.push_back(static_cast<size_t>(&node - model_.graph.nodes.data()));
