@@ -105,13 +105,6 @@ bool AbsorbedEpilogue::add(const Inputs& in, int64_t columns, const std::vector<
     return true;
 }
 
-bool AbsorbedEpilogue::suits(const Inputs& in, const TensorSpec& out, int64_t columns) const {
-    for (const std::optional<size_t>& input : {scale_.input, bias_.input}) {
-        if (input && (in[*input].total() != columns || !in[*input].isDense())) return false;
-    }
-    return !residual_ || (in[*residual_].shape == out.shape && in[*residual_].hasStrides(out.strides));
-}
-
 void AbsorbedEpilogue::shiftInputs(size_t distance) {
     for (std::optional<size_t>* input : {&scale_.input, &bias_.input, &residual_}) {
         if (*input) **input += distance;

@@ -22,9 +22,6 @@ public:
     /// For Layer::absorb. The epilogue's columns are that axis of `out`; without one there is a single column.
     bool absorb(const Inputs& in, const TensorSpec& out, std::optional<size_t> columnAxis, const Follower& follower);
 
-    /// For RefittableLayer::refit: whether the inputs that it reads still suit `out`.
-    bool suits(const Inputs& in, const TensorSpec& out, int64_t columns) const;
-
     bool hasResidual() const { return residual_.has_value(); }
     /// Renumbers the inputs, for a layer that is itself absorbed.
     void shiftInputs(size_t distance);

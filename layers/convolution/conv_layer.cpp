@@ -155,10 +155,11 @@ bool ConvLayer::absorb(const Inputs& in, const TensorSpec& out, const Follower& 
     return stages_.back().epilogue.absorb(in, out, channelAxis, follower);
 }
 
-bool ConvLayer::paysToJoin(size_t index, const Stage& next, int threads) const {
+bool ConvLayer::paysToJoin(const Stage& next, int threads) const {
     using kernels::SeparableConvolution;
-    const Stage& last = stages_[index];
-    if (index == 0 && last.method == ConvolutionMethod::Direct && next.method == ConvolutionMethod::Depthwise) {
+    const Stage& last = stages_.back();
+    if (stages_.size() == 1 && last.method == ConvolutionMethod::Direct &&
+        next.method == ConvolutionMethod::Depthwise) {
         return SeparableConvolution::paysBefore(last.shape, next.shape, threads);
     }
     return last.method == ConvolutionMethod::Depthwise && next.method == ConvolutionMethod::Direct &&
@@ -170,23 +171,18 @@ bool ConvLayer::join(const Inputs& in, const ConvLayer& next, std::vector<size_t
     const Stage& last = stages_.back();
     const Stage& added = next.stages_[0];
     if (!last.weightsAreConstant || !added.weightsAreConstant || last.epilogue.hasResidual() ||
-        !paysToJoin(stages_.size() - 1, added, in.settings().threads)) {
+        !paysToJoin(added, in.settings().threads)) {
         return false;
     }
     // The follower's inputs after X are appended to this layer's.
     stages_.push_back(added);
-    stages_.back().attributes = next.attributes_;
     stages_.back().weightInput += in.size() - 1;
     stages_.back().epilogue.shiftInputs(in.size() - 1);
-    joinStages(in, internals);
-    return true;
-}
-
-void ConvLayer::joinStages(const Inputs& in, std::vector<size_t>& internals) {
     const size_t middle = stages_[0].method == ConvolutionMethod::Depthwise ? 0 : 1;
     joined_.emplace(middle > 0 ? &stages_[0].shape : nullptr, stages_[middle].shape,
                     middle + 1 < stages_.size() ? &stages_.back().shape : nullptr, in.settings().threads);
     internals[Scratch] = scratchBytes(joined_->scratchFloats(), in);
+    return true;
 }
 
 bool ConvLayer::joinPooling(const Inputs& in, const kernels::Pooling& pooling, std::vector<size_t>& internals) {
@@ -205,34 +201,6 @@ void ConvLayer::finalize(const Inputs& in, const Outputs& /*out*/) {
     for (Stage& stage : stages_) {
         if (stage.weightsAreConstant) packWeights(stage, *in[stage.weightInput].weight);
     }
-}
-
-bool ConvLayer::refit(const Inputs& in, TensorSpec& out, std::vector<size_t>& internals) {
-    if (stages_.empty() || !stages_[0].weightsAreConstant || isPooled_ || in[X].type != DataType::Float32) return false;
-    const kernels::ConvolutionOptions options = optionsFor(stages_[0], in.settings());
-    out = in[X];
-    for (size_t index = 0; index < stages_.size(); ++index) {
-        Stage& stage = stages_[index];
-        const ConvAttributes& attributes = stage.attributes ? *stage.attributes : attributes_;
-        const size_t axisCount = stage.shape.axes.size();
-        const bool wasTransposed = stage.shape.transposed;
-        ConvolutionShape& shape = stage.shape = attributes.describe(out, in[stage.weightInput]);
-        out = outputOf(DataType::Float32, windowOutputShape(shape.batch, shape.filters, shape.axes), stage.method);
-        if (out.total() == 0 || !stage.epilogue.suits(in, out, shape.filters)) return false;
-        shape.simplify();
-        if (shape.axes.size() != axisCount || shape.transposed != wasTransposed ||
-            kernels::methodCosts(shape, options).front().method != stage.method ||
-            !readsAsItLies(shape, stage.method) || (index > 0 && !paysToJoin(index - 1, stage, options.threads))) {
-            return false;
-        }
-    }
-    if (joined_) {
-        joinStages(in, internals);
-    } else {
-        kernel_ = kernels::ConvolutionKernel::create(stages_[0].method, stages_[0].shape, options);
-        internals[Scratch] = scratchBytes(kernel_->scratchFloats(), in);
-    }
-    return true;
 }
 
 void ConvLayer::packWeights(Stage& stage, const Weight& weight) const {

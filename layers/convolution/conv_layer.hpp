@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/refittable_layer.hpp"
+#include "core/layer.hpp"
 #include "kernels/convolution/separable.hpp"
 #include "kernels/pooling.hpp"
 #include "layers/common/absorbed_epilogue.hpp"
@@ -11,7 +11,7 @@ namespace gyre::engine {
 /// Y = conv(X, W) * S + B, where only the operators that passes create have an S. Y is channels-last, unless a few
 /// filters are quicker dense. In float32 it absorbs what its epilogue can do; a depthwise convolution is joined with
 /// its neighbours, and a direct one with a max pooling, unless the plan is for a device.
-class ConvLayer final : public RefittableLayer {
+class ConvLayer final : public Layer {
 public:
     ConvLayer(NodeReader& node, ConvOperator which) : attributes_(node, which) {}
 
@@ -19,7 +19,6 @@ public:
     bool absorb(const Inputs& in, const TensorSpec& out, const Follower& follower,
                 std::vector<size_t>& internals) override;
     void finalize(const Inputs& in, const Outputs& out) override;
-    bool refit(const Inputs& in, TensorSpec& out, std::vector<size_t>& internals) override;
     void forward(const ForwardArgs& args) override;
     BackendChoice initCUDA(Device& device, const Inputs& in, const Outputs& out) override;
     std::string kernelName() const override;
@@ -37,8 +36,6 @@ private:
         size_t weightInput = W;
         bool weightsAreConstant = false;
         AbsorbedEpilogue epilogue{};
-        /// Those of an absorbed one.
-        std::optional<ConvAttributes> attributes{};
 
         /// From finalize on, for constant weights.
         std::shared_ptr<const PackedWeight> packed{};
@@ -50,9 +47,8 @@ private:
     void planFloat32(const Inputs& in, MemoryShapes& shapes) const;
     kernels::ConvolutionOptions optionsFor(const Stage& stage, const Settings& settings) const;
     TensorSpec outputOf(DataType type, const Shape& sizes, kernels::ConvolutionMethod method) const;
-    /// Whether it would pay to join `next` to the stage at `index`.
-    bool paysToJoin(size_t index, const Stage& next, int threads) const;
-    void joinStages(const Inputs& in, std::vector<size_t>& internals);
+    /// Whether it would pay to join `next` to the last stage.
+    bool paysToJoin(const Stage& next, int threads) const;
     bool join(const Inputs& in, const ConvLayer& next, std::vector<size_t>& internals);
     bool joinPooling(const Inputs& in, const kernels::Pooling& pooling, std::vector<size_t>& internals);
     void packWeights(Stage& stage, const Weight& weight) const;

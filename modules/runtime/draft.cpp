@@ -31,20 +31,6 @@ int64_t byteOffset(const TensorSpec& view, int64_t elementOffset) {
     return view.total() == 0 ? 0 : elementOffset * static_cast<int64_t>(sizeOf(view.type));
 }
 
-void DraftStep::restart(const Node& node, const LayerContext& context) {
-    step.layer = node.prototype->instantiate();
-    step.context = context;
-    step.node = &node;
-    step.name = node.name;
-    step.inputs.clear();
-    step.outputs.clear();
-    step.internals.clear();
-    step.absorbed.clear();
-    reads.clear();
-    writes.clear();
-    isFinalized = false;
-}
-
 void DraftStep::takeNeeds(MemoryShapes& shapes) {
     internals = std::move(shapes.internals);
     inPlaceInputs = shapes.inPlaceInputs;
@@ -114,7 +100,6 @@ SlotId Draft::withStrides(SlotId slot, const Strides& strides, std::string_view 
 
 SlotId Draft::withType(SlotId slot, DataType type, std::string_view reader) {
     if (slots[slot].spec.type == type) return slot;
-    mayRefit = false;
     if (slots[slot].weight) return addKnown(slots[slot].weight->convertedTo(type));
     const Strides strides = slots[slot].spec.compactStrides();
     if (const SlotId found = findVariant(slot, type, strides); found != kNone) return found;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "runtime/decision.hpp"
 #include "runtime/plan_options.hpp"
 #include "runtime/stage.hpp"
 
@@ -9,6 +8,11 @@
 #include <vector>
 
 namespace gyre::engine {
+
+/// Positions in Draft::slots and Draft::buffers, or kNone.
+using SlotId = int32_t;
+using BufferId = int32_t;
+inline constexpr int32_t kNone = -1;
 
 /// Memory that slots lie in. One in the arena has no place there yet.
 struct Buffer {
@@ -28,8 +32,6 @@ struct Slot {
     int32_t producer = kNone;
     /// A list of the same values in other layouts and types, so that readers share conversions.
     SlotId nextVariant = kNone;
-    /// Whether a node gave it as its own result.
-    bool isPassedOn = false;
 };
 
 inline Access accessTo(size_t input, std::span<const Access> accesses) {
@@ -44,8 +46,6 @@ bool givesItsInput(const Slot& input, const MemoryShapes& views);
 int64_t byteOffset(const TensorSpec& view, int64_t elementOffset);
 
 struct DraftStep {
-    /// Makes it a new copy of the node's layer, without tensors. The vectors keep their memory.
-    void restart(const Node& node, const LayerContext& context);
     /// Moves what placement needs out of the layer's answer.
     void takeNeeds(MemoryShapes& shapes);
 
@@ -60,8 +60,6 @@ struct DraftStep {
     /// Of the weights that finalize packs.
     size_t packedBytes = 0;
     bool isFinalized = false;
-    /// That of its last node, where decisions are kept. A conversion has none.
-    DecisionId decision = kNone;
 };
 
 /// A stage whose tensors have shapes and layouts, but no places.
@@ -103,17 +101,6 @@ struct Draft {
     BaseId nextRegister = firstRegister(program);
     /// Of the values that Folder counts.
     size_t foldedBytes = 0;
-
-    /// The rest serves refits. Whatever they couldn't follow clears this.
-    bool mayRefit = false;
-    std::vector<Decision> decisions;
-    /// The slot of each input, and for each output that of its value and that which the caller receives.
-    std::vector<SlotId> inputs;
-    std::vector<std::pair<SlotId, SlotId>> outputs;
-    /// How many refits were begun is the clock by which the last whole one, and each slot's last change, are dated.
-    uint64_t refits = 0;
-    uint64_t placedAt = 0;
-    std::vector<uint64_t> changedAt;
 
 private:
     SlotId addSlot(Slot slot);

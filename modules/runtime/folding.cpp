@@ -20,17 +20,10 @@ size_t chargeFor(std::span<const TensorSpec> outputs) {
 
 bool Folder::admit(std::span<const TensorSpec> outputs) {
     const size_t bytes = chargeFor(outputs);
-    if (bytes > kMostBytesOfNode) return false;
-    if (draft_.foldedBytes + bytes > kMostBytesOfStage) {
-        // This answer depends on the sizes of other nodes.
-        draft_.mayRefit = false;
-        return false;
-    }
+    if (bytes > kMostBytesOfNode || draft_.foldedBytes + bytes > kMostBytesOfStage) return false;
     draft_.foldedBytes += bytes;
     return true;
 }
-
-void Folder::release(std::span<const TensorSpec> outputs) { draft_.foldedBytes -= chargeFor(outputs); }
 
 std::vector<WeightPtr> Folder::evaluate(DraftStep& draftStep, std::span<const TensorSpec> outputs) {
     Step& step = draftStep.step;

@@ -14,8 +14,6 @@ public:
 
     /// Whether results of this size may be kept in the plan. If so, they count against its allowance.
     bool admit(std::span<const TensorSpec> outputs);
-    /// Takes back the charge for results that were admitted together.
-    void release(std::span<const TensorSpec> outputs);
 
     /// An absent output gives null.
     std::vector<WeightPtr> evaluate(DraftStep& step, std::span<const TensorSpec> outputs);

@@ -3,7 +3,9 @@
 #include <algorithm>
 
 namespace gyre::engine {
+namespace {
 
+/// Offers `follower`, whose input `link` is the producer's output. If the producer accepts, it takes over the tensors.
 bool absorbInto(DraftStep& producer, DraftStep& follower, size_t link) {
     const Inputs followerInputs = follower.step.layerInputs();
     const Follower offer{*follower.step.layer, followerInputs, link, follower.step.outputs[0], follower.internals};
@@ -23,6 +25,8 @@ bool absorbInto(DraftStep& producer, DraftStep& follower, size_t link) {
     return true;
 }
 
+}  // namespace
+
 void fuseIntoProducer(Draft& draft, DraftStep& follower) {
     // Each entry is a step and the input that it feeds.
     std::pmr::vector<std::pair<int32_t, size_t>> candidates(&draft.memory);
@@ -34,19 +38,9 @@ void fuseIntoProducer(Draft& draft, DraftStep& follower) {
     // The latest comes first: it moves least, so its inputs are likeliest to be in cache still.
     std::ranges::sort(candidates, std::greater());
 
-    Decision* const decision = draft.mayRefit ? &draft.decisions.back() : nullptr;
     for (const auto& [index, link] : candidates) {
         DraftStep& producer = draft.steps[index];
-        if (!absorbInto(producer, follower, link)) {
-            if (decision != nullptr) decision->inputs[link].decliner = producer.decision;
-            continue;
-        }
-        if (decision != nullptr) {
-            decision->absorber = producer.decision;
-            decision->link = link;
-            // A refit sizes the tensors inside a step too late for another node to look at them.
-            draft.mayRefit = !draft.slots[follower.reads[link]].isPassedOn;
-        }
+        if (!absorbInto(producer, follower, link)) continue;
         follower = std::exchange(producer, {});
         return;
     }

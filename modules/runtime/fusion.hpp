@@ -4,9 +4,6 @@
 
 namespace gyre::engine {
 
-/// Offers `follower`, whose input `link` is the producer's output. If the producer accepts, it takes over the tensors.
-bool absorbInto(DraftStep& producer, DraftStep& follower, size_t link);
-
 /// Offers `follower`, a step with one output that isn't in the draft yet, to each step whose output only it reads. One
 /// that accepts leaves its place in the draft and replaces `follower`, since the other inputs may not exist earlier.
 void fuseIntoProducer(Draft& draft, DraftStep& follower);

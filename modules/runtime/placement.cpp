@@ -53,8 +53,6 @@ public:
         for (size_t index = steps_.size(); index-- > 0;) {
             DraftStep& step = steps_[index];
             if (!endsStage(index) && !std::ranges::any_of(step.writes, matters)) {
-                // A refit would need its layer, for those shapes.
-                if (step.step.node != nullptr) draft_.mayRefit = false;
                 step.step.node = nullptr;
                 continue;
             }
@@ -99,11 +97,6 @@ public:
     void emit() {
         // Bindings point into the steps' vectors, whose elements stay where they are when a step moves.
         stage_.steps.reserve(steps_.size());
-        for (Stage::Binding& binding : stage_.bindings) {
-            binding.address = nullptr;
-            binding.offsets.clear();
-            bindings_[binding.base] = &binding - stage_.bindings.data();
-        }
         for (size_t index = 0; index < steps_.size(); ++index) {
             Step& step = steps_[index].step;
             bindStep(index);
@@ -245,7 +238,7 @@ private:
             if (usage.first == kNever || usage.holder != kNone) continue;
             Buffer& buffer = draft_.buffers[id];
             if (buffer.base == kConstantBase) {
-                if (!draft_.mayRefit) stage_.constants.push_back(buffer.constant);
+                stage_.constants.push_back(buffer.constant);
             } else if (buffer.base == kArenaBase && !draft_.options.shareArena) {
                 buffer.base = addRegister(buffer.bytes);
             } else if (buffer.base == kArenaBase) {
@@ -295,7 +288,7 @@ private:
                 if (slots[k] == kNone) continue;
                 const Slot& slot = draft_.slots[slots[k]];
                 bind(views[k].data, slot.buffer, slot.offset);
-                if (!draft_.mayRefit && slot.weight) stage_.weights.push_back(slot.weight);
+                if (slot.weight) stage_.weights.push_back(slot.weight);
             }
         };
         bindViews(step.inputs, steps_[index].reads);
@@ -346,13 +339,6 @@ void place(Draft& draft, Stage& stage, bool blameModel, ThreadPool& pool) {
     placer.dropIdleSteps();
     placer.place();
     placer.finalize(blameModel, pool);
-    placer.emit();
-}
-
-void placeAgain(Draft& draft, Stage& stage) {
-    Placer placer(draft, stage);
-    placer.place();
-    placer.finalize(false, ThreadPool::serial());
     placer.emit();
 }
 

@@ -9,7 +9,4 @@ namespace gyre::engine {
 /// Layers with large weights are finalized on `pool`.
 void place(Draft& draft, Stage& stage, bool blameModel, ThreadPool& pool);
 
-/// The same after a refit, which leaves no idle steps, and some that are finalized already.
-void placeAgain(Draft& draft, Stage& stage);
-
 }  // namespace gyre::engine

@@ -27,9 +27,6 @@ public:
             blameModel_ = blameModel_ && !live.weight;
             define(live.variable, live.weight ? draft_.addKnown(live.weight) : inherit(live, buffers));
         }
-        if (!draft_.mayRefit) return;
-        for (const VariableId input : program_.inputs)
-            draft_.inputs.push_back(slots_.contains(input) ? slots_[input] : kNone);
     }
 
     std::shared_ptr<Stage> plan(ThreadPool& packingPool) {
@@ -44,7 +41,6 @@ public:
         if (stage_->ending == Stage::Ending::Finished) {
             deliverOutputs();
         } else {
-            draft_.mayRefit = false;
             carryLiveValues();
         }
         place(draft_, *stage_, blameModel_, packingPool);
@@ -112,8 +108,8 @@ private:
             const VariableId output = instruction.outputs[k];
             if (output == kNoValue || program_.variables[output].readers == 0) context.unwantedOutputs |= 1ULL << k;
         }
-        DraftStep step;
-        step.restart(node, context);
+        DraftStep step{
+            .step = {.layer = node.prototype->instantiate(), .context = context, .node = &node, .name = node.name}};
         step.reads.reserve(instruction.inputs.size());
         step.step.inputs.reserve(instruction.inputs.size());
         for (const VariableId input : instruction.inputs) addRead(step, slotOf(input));
@@ -142,14 +138,11 @@ private:
     }
 
     void planLayer(const Instruction& instruction, DraftStep& step, MemoryShapes shapes, const Widening& widening) {
-        Decision& decision = beginDecision(step, shapes);
         if (shapes.inlinedSubgraph) {
-            decision.kind = Decision::Kind::Branch;
             position_ = instruction.branches[*shapes.inlinedSubgraph];
             return;
         }
-        decision.isKnown = applyAccess(step, shapes.access) && !step.step.context.info->isRandom;
-        for (size_t k = 0; k < decision.inputs.size(); ++k) decision.inputs[k].read = step.reads[k];
+        const bool isKnown = applyAccess(step, shapes.access) && !step.step.context.info->isRandom;
         step.takeNeeds(shapes);
         const uint64_t narrowed = widening.narrowedOutputs(shapes);
         position_ = instruction.next;
@@ -160,17 +153,14 @@ private:
 
         std::vector<SlotId> results;
         if (!shapes.viewOffsets.empty()) {
-            decision.kind = Decision::Kind::Views;
             results = addViews(step.reads[0], shapes);
-        } else if (decision.isKnown && folder_.admit(shapes.outputs)) {
-            decision.kind = Decision::Kind::Fold;
+        } else if (isKnown && folder_.admit(shapes.outputs)) {
             for (WeightPtr& value : folder_.evaluate(step, shapes.outputs)) {
                 results.push_back(value ? draft_.addKnown(std::move(value)) : kNone);
             }
         } else {
             results = addStep(std::move(step), shapes.outputs, narrowed == 0);
         }
-        if (draft_.mayRefit) decision.results.assign(results.begin(), results.end());
         for (size_t k = 0; k < std::min(results.size(), instruction.outputs.size()); ++k) {
             SlotId slot = results[k];
             if (slot != kNone && (narrowed >> std::min<size_t>(k, 63) & 1) != 0 &&
@@ -179,24 +169,6 @@ private:
             }
             define(instruction.outputs[k], slot);
         }
-    }
-
-    /// A draft that won't be refitted keeps only the latest, without its tensors.
-    Decision& beginDecision(const DraftStep& step, const MemoryShapes& shapes) {
-        // A new plan would start a random layer's numbers anew.
-        if (step.step.context.info->isRandom) draft_.mayRefit = false;
-        if (!draft_.mayRefit) draft_.decisions.clear();
-        Decision& decision =
-            draft_.decisions.emplace_back(Decision{.node = step.step.node,
-                                                   .context = step.step.context,
-                                                   .inputs = std::pmr::vector<Decision::Input>(&draft_.memory),
-                                                   .results = std::pmr::vector<SlotId>(&draft_.memory),
-                                                   .branch = shapes.inlinedSubgraph});
-        decision.inputs.resize(draft_.mayRefit ? step.reads.size() : 0);
-        for (size_t k = 0; k < decision.inputs.size(); ++k) {
-            decision.inputs[k] = {.given = step.reads[k], .access = accessTo(k, shapes.access)};
-        }
-        return decision;
     }
 
     /// Converts the inputs to the layouts asked for, and says whether all that the layer reads is known.
@@ -221,11 +193,8 @@ private:
     }
 
     std::vector<SlotId> addViews(SlotId source, const MemoryShapes& shapes) {
-        Slot& input = draft_.slots[source];
-        if (givesItsInput(input, shapes)) {
-            input.isPassedOn = true;
-            return {passOn(source)};
-        }
+        const Slot& input = draft_.slots[source];
+        if (givesItsInput(input, shapes)) return {passOn(source)};
         std::vector<SlotId> results;
         for (size_t k = 0; k < shapes.outputs.size(); ++k) {
             const TensorSpec& spec = shapes.outputs[k];
@@ -252,7 +221,6 @@ private:
         const bool hasOneOutput = presentCount == 1 && outputs[0].total() > 0 && outputs[0].present();
         if (hasOneOutput && mayFuse && draft_.options.fuse) fuseIntoProducer(draft_, step);
         if (hasOneOutput) draft_.slots[step.writes[0]].producer = static_cast<int32_t>(draft_.steps.size());
-        step.decision = static_cast<DecisionId>(draft_.decisions.size() - 1);
         draft_.steps.push_back(std::move(step));
         return results;
     }
@@ -304,8 +272,7 @@ private:
     /// An output is computed straight into the caller's tensor where it has a dense buffer to itself.
     void deliverOutputs() {
         for (size_t k = 0; k < program_.outputs.size(); ++k) {
-            const SlotId value = slotOf(program_.outputs[k]);
-            SlotId slot = value;
+            SlotId slot = slotOf(program_.outputs[k]);
             const Slot& result = draft_.slots[slot];
             const TensorSpec dense(result.spec.type, result.spec.shape);
             if (!result.spec.isDense() || !draft_.fillsBuffer(slot) ||
@@ -313,7 +280,6 @@ private:
                 slot = draft_.copy(slot, dense, program_.variables[program_.outputs[k]].value->name);
             }
             draft_.buffers[draft_.slots[slot].buffer].base = outputBase(program_, k);
-            draft_.outputs.emplace_back(value, slot);
             stage_->outputs.push_back(dense);
         }
     }
@@ -330,19 +296,9 @@ private:
 }  // namespace
 
 std::shared_ptr<Stage> planStage(const Program& program, const Frontier& start, const PlanOptions& options,
-                                 ThreadPool& pool, PlanOutlook outlook) {
-    auto draft = std::make_shared<Draft>(program, options);
-    draft->mayRefit = outlook.sizesVary && options.shareArena && options.settings.device == nullptr;
-    std::shared_ptr<Stage> stage = Planner(*draft, start, pool).plan(outlook.isFirst ? pool : ThreadPool::serial());
-    if (!draft->mayRefit) return stage;
-
-    for (int32_t index = 0; index < std::ssize(draft->steps); ++index) {
-        if (const DecisionId last = draft->steps[index].decision; last != kNone) draft->decisions[last].step = index;
-    }
-    draft->changedAt.resize(draft->slots.size());
-    stage->weights.clear();
-    stage->draft = std::move(draft);
-    return stage;
+                                 ThreadPool& pool, bool isFirst) {
+    Draft draft(program, options);
+    return Planner(draft, start, pool).plan(isFirst ? pool : ThreadPool::serial());
 }
 
 }  // namespace gyre::engine

@@ -3,7 +3,6 @@
 #include "core/subgraph_runner.hpp"
 #include "runtime/device/executor.hpp"
 #include "runtime/planner.hpp"
-#include "runtime/refit.hpp"
 
 #include <algorithm>
 #include <chrono>
@@ -153,8 +152,7 @@ size_t Scheduler::ownBytes() const {
 }
 
 const PlanCache::Entry* Scheduler::plan(const Frontier& start, size_t depth, ThreadPool& pool) {
-    const PlanOutlook outlook{.isFirst = millisecondsPerTick_ == 0, .sizesVary = depth == 0 && !cache_.empty()};
-    std::shared_ptr<Stage> stage = planStage(*program_, start, options_, pool, outlook);
+    std::shared_ptr<Stage> stage = planStage(*program_, start, options_, pool, millisecondsPerTick_ == 0);
     if (executor_) {
         prepareForDevice(*stage, *program_, options_, program_->hasFixedShapes && depth == 0);
         // The cache may drop a stage whose work is still queued.
@@ -177,8 +175,7 @@ const PlanCache::Entry* Scheduler::firstStage(std::span<const TensorView> inputs
         if (!inputs[k].present()) failInput("the input '{}' is not set", program_->variables[variable].value->name);
         start.values.push_back({variable, TensorSpec(inputs[k].type, inputs[k].shape), inputBase(k)});
     }
-    const auto* refitted = cache_.takeOver([&](Stage& stage) { return refitStage(stage, inputs, pool); });
-    return refitted != nullptr ? refitted : plan(start, 0, pool);
+    return plan(start, 0, pool);
 }
 
 const PlanCache::Entry* Scheduler::stageAfterValue(const PlanCache::Entry& previous, ThreadPool& pool) {

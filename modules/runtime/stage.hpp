@@ -14,7 +14,6 @@
 namespace gyre::engine {
 
 struct DeviceStage;
-struct Draft;
 
 /// A position in a run's table of addresses: the arena, each input, each output, and then the registers, which hold
 /// what one stage leaves for the next.
@@ -106,9 +105,7 @@ struct Stage {
     /// Bit k has a float32 result k narrowed to float16.
     uint64_t narrowedResults = 0;
 
-    /// Kept by a stage that may be refitted to other sizes.
-    std::shared_ptr<Draft> draft;
-    /// What the steps point into, unless the draft holds it.
+    /// What the steps point into.
     std::vector<WeightPtr> weights;
     std::vector<Tensor> constants;
 

@@ -106,9 +106,9 @@ bool haveSameBytes(const Tensor& left, const Tensor& right) {
            (left.empty() || std::memcmp(left.data(), right.data(), left.byteSize()) == 0);
 }
 
-/// Varies each axis that has this size until plans are refitted, and holds the last ones to new plans.
+/// Varies each axis that has this size, and compares the results with those of a Net that has seen no other size.
 void resize(Net& net, const std::vector<Tensor>& inputs, int64_t varied) {
-    for (const int64_t size : {2, 3, 4, 5, 6, 7, 8, 9, 17, 1, 10}) {
+    for (const int64_t size : {2, 9, 17, 1, 10}) {
         std::vector<Tensor> resized = inputs;
         for (Tensor& input : resized) {
             Shape shape = input.shape();
@@ -117,10 +117,9 @@ void resize(Net& net, const std::vector<Tensor>& inputs, int64_t varied) {
             if (shape != input.shape()) input = test::randomTensor(shape, input.type(), 0, 1);
         }
         const std::vector<Tensor> outputs = outputsFor(net, resized);
-        if (size > 1 && size < 9) continue;
         Net fresh = net.clone();
         if (!std::ranges::equal(outputs, outputsFor(fresh, resized), haveSameBytes)) {
-            throw std::logic_error("a refitted plan differs from a new one");
+            throw std::logic_error("a result depends on the sizes that ran before");
         }
     }
 }

@@ -7,12 +7,10 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-
 namespace gyre::test {
 namespace {
 
-/// More sizes than are planned before the first refit.
+/// More sizes than the cache has room for.
 constexpr int kManySizes = 24;
 
 std::string stepsOf(const Net& net) {
@@ -57,7 +55,7 @@ size_t allocationsFor(Net& net, int64_t width) {
     return countAllocations([&] { run(net, {x}); });
 }
 
-TEST_CASE("Random graphs give the steps and results of a new plan, whatever sizes came before", "[refit]") {
+TEST_CASE("Random graphs give the steps and results of a new plan, whatever sizes came before", "[plans]") {
     for (int round = 0; round < 60; ++round) {
         CAPTURE(round);
         const int64_t channels = randomChoice<int64_t>({2, 6, 16, 34});
@@ -70,7 +68,7 @@ TEST_CASE("Random graphs give the steps and results of a new plan, whatever size
     }
 }
 
-TEST_CASE("Convolutions change their kernels and joins with the size, as in a new plan", "[refit]") {
+TEST_CASE("Convolutions change their kernels and joins with the size, as in a new plan", "[plans]") {
     Net net = invertedResiduals().load();
     net.setNumThreads(GENERATE(1, 2));
     for (int call = 0; call < 3 * kManySizes; ++call) {
@@ -79,7 +77,7 @@ TEST_CASE("Convolutions change their kernels and joins with the size, as in a ne
     }
 }
 
-TEST_CASE("An output is copied only at the sizes where its kernel doesn't write it densely", "[refit]") {
+TEST_CASE("An output is copied only at the sizes where its kernel doesn't write it densely", "[plans]") {
     const int64_t channels = GENERATE(2, 3, 6);
     const int64_t kernel = GENERATE(1, 3);
     ModelBuilder model;
@@ -91,19 +89,16 @@ TEST_CASE("An output is copied only at the sizes where its kernel doesn't write 
     }
 }
 
-TEST_CASE("A refit is less work than a new plan, and sizes that recur keep their plans", "[refit]") {
+TEST_CASE("Sizes that recur among many others keep their plans", "[plans]") {
     Net net = invertedResiduals().load();
     net.setNumThreads(1);
-    std::vector<size_t> counts;
-    for (int64_t width = 200; width < 200 + kManySizes; ++width) counts.push_back(allocationsFor(net, width));
-    CHECK(2 * std::ranges::min(counts) < counts[1]);
-
+    for (int64_t width = 200; width < 200 + kManySizes; ++width) allocationsFor(net, width);
     for (int call = 0; call < 8; ++call) allocationsFor(net, 100 + call % 2);
     // Only the input's copy and the result are made anew.
     for (const int64_t width : {100, 101}) CHECK(allocationsFor(net, width) < 10);
 }
 
-TEST_CASE("A size that is refused between refits gets the planner's error, and the Net stays right", "[refit]") {
+TEST_CASE("A size that is refused among others gets the planner's error, and the Net stays right", "[plans]") {
     Net net = invertedResiduals().load();
     net.setMemoryLimit(16 << 20);
     for (int64_t width = 10; width < 10 + kManySizes; ++width) {
@@ -113,7 +108,7 @@ TEST_CASE("A size that is refused between refits gets the planner's error, and t
     }
 }
 
-TEST_CASE("A real text recogniser gives what a new plan does on lines of many widths", "[refit][shared]") {
+TEST_CASE("A real text recogniser gives what a new plan does on lines of many widths", "[plans][shared]") {
     const auto path = sharedPath("cases/real/ppocr_rec_en/model.onnx");
     if (!path) return;
     Net net = readNetFromONNX(*path);
