@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(gyre VERSION 0.1.0 DESCRIPTION "OpenCV-style inference for recurrent and convolutional networks" LANGUAGES C CXX)
+project(gyre VERSION 0.2.0 DESCRIPTION "OpenCV-style inference for recurrent and convolutional networks" LANGUAGES C CXX)
 
 option(GYRE_BUILD_SAMPLES "Build the gyre command and the samples" ${PROJECT_IS_TOP_LEVEL})
 option(GYRE_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})

@@ -1,5 +1,6 @@
 #include "dnn/net_impl.hpp"
 
+#include "core/cpu_limits.hpp"
 #include "dnn/device_link.hpp"
 #include "dnn/ports.hpp"
 #include "layers/builtin_operators.hpp"
@@ -46,7 +47,8 @@ LayerProfile describeStep(const Step& step, double milliseconds) {
 }  // namespace
 
 bool NetSettings::updatePool() {
-    const int wanted = std::clamp(threads > 0 ? threads : cv::getNumThreads(), 1, ThreadPool::kMaxThreads);
+    const int wanted =
+        std::clamp(threads > 0 ? threads : withinCpuQuota(cv::getNumThreads()), 1, ThreadPool::kMaxThreads);
     if (pool && pool->threads() == wanted) return false;
     pool = std::make_shared<ThreadPool>(wanted);
     plan.threads = wanted;

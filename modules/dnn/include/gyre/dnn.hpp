@@ -13,3 +13,5 @@
 #include <gyre/stream.hpp>
 #include <gyre/tensor.hpp>
 #include <gyre/tensor_io.hpp>
+#include <gyre/threads.hpp>
+#include <gyre/version.hpp>
