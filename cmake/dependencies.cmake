@@ -6,7 +6,4 @@ find_package(fmt REQUIRED)
 find_package(hwy REQUIRED)
 find_package(Protobuf REQUIRED)
 
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(GYRE_OPENBLAS REQUIRED IMPORTED_TARGET openblas)
-
 find_file(GYRE_ONNX_SCHEMA onnx/onnx.proto REQUIRED DOC "ONNX's schema, from libonnx-dev")

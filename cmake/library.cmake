@@ -19,7 +19,7 @@ function(gyre_add_library target kind)
   target_include_directories(${target} INTERFACE
     "$<BUILD_INTERFACE:${gyre_public_headers}>" $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
   target_link_libraries(${target} PUBLIC opencv_core
-    PRIVATE ${gyre_private_opencv} protobuf::libprotobuf-lite fmt::fmt hwy::hwy PkgConfig::GYRE_OPENBLAS Threads::Threads)
+    PRIVATE ${gyre_private_opencv} protobuf::libprotobuf-lite fmt::fmt hwy::hwy Threads::Threads)
   if(GYRE_HAS_CUDA)
     target_link_libraries(${target} PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
   endif()

@@ -36,7 +36,7 @@ void multiply(const Matrix<float>& a, const Matrix<float>& b, double alpha, floa
 
 void multiply(const Matrix<double>& a, const Matrix<double>& b, double alpha, double* result, int64_t stride,
               void* /*scratch*/) {
-    kernels::gemm(a, b, result, stride, alpha);
+    kernels::gemm(a, b, result, stride, ThreadPool::serial(), alpha);
 }
 
 /// Some rows of one head of a tensor [batch, heads, steps, size].
@@ -239,9 +239,7 @@ private:
         const int64_t blocks = ceilDiv(q[2], kQueryBlock);
         const double cost = kNanosecondsPerProduct * static_cast<double>(scoreBytes(heads_)) / sizeof(T) *
                             static_cast<double>(q[3] + values.shape[3]);
-        // The float64 product has threads of its own.
-        ThreadPool& pool = std::is_same_v<T, float> ? args.pool : ThreadPool::serial();
-        pool.parallelFor(q[0] * q[1] * blocks, cost, [&](int64_t firstTask, int64_t lastTask, int worker) {
+        args.pool.parallelFor(q[0] * q[1] * blocks, cost, [&](int64_t firstTask, int64_t lastTask, int worker) {
             std::byte* scratch = static_cast<std::byte*>(args.internals[Workers]) + worker * workerBytes(heads_);
             for (int64_t task = firstTask; task < lastTask; ++task) {
                 const int64_t first = task % blocks * kQueryBlock;

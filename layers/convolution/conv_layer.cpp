@@ -259,7 +259,7 @@ void ConvLayer::forwardFloat64(const ForwardArgs& args, const void* input) const
                                                   args.in[S].as<const double>(),
                                                   args.in[B].as<const double>(),
                                                   args.out[0].as<double>()};
-    convolution.run(shape, static_cast<double*>(args.internals[Scratch]));
+    convolution.run(shape, static_cast<double*>(args.internals[Scratch]), args.pool);
 }
 
 BackendChoice ConvLayer::initCUDA(Device& device, const Inputs& in, const Outputs& out) {
@@ -276,7 +276,7 @@ BackendChoice ConvLayer::initCUDA(Device& device, const Inputs& in, const Output
 
 std::string ConvLayer::kernelName() const {
     if (joined_) return joined_->name();
-    return kernel_ ? kernel_->name() : "OpenBLAS";
+    return kernel_ ? kernel_->name() : "float64";
 }
 
 int64_t ConvLayer::flops(const Inputs& /*in*/, const Outputs& /*out*/) const {

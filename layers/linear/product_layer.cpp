@@ -130,31 +130,36 @@ void ProductLayer::forwardFloat32(const ForwardArgs& args) const {
         void* const scratch = static_cast<std::byte*>(args.internals[0]) + worker * product.scratchBytesEach;
         kernels::gemm(a, b, result.from(row, 0), epilogue.from(row, 0), scratch, pool);
     };
+    forEachProduct(args.pool, multiply);
+}
+
+void ProductLayer::forEachProduct(ThreadPool& pool, ProductTask multiply) const {
+    const Plan& product = *plan_;
     if (product.count == 1 || !product.dividesBatch) {
-        for (int64_t index = 0; index < product.count; ++index) multiply(index, 0, args.pool);
+        for (int64_t index = 0; index < product.count; ++index) multiply(index, 0, pool);
         return;
     }
     const double multiplications =
         static_cast<double>(product.rows * product.columns) * static_cast<double>(product.depth);
-    args.pool.parallelFor(product.count, kNanosecondsPerProduct + multiplications * kNanosecondsPerMultiplication,
-                          [&](int64_t first, int64_t last, int worker) {
-                              for (int64_t index = first; index < last; ++index)
-                                  multiply(index, worker, ThreadPool::serial());
-                          });
+    pool.parallelFor(product.count, kNanosecondsPerProduct + multiplications * kNanosecondsPerMultiplication,
+                     [&](int64_t first, int64_t last, int worker) {
+                         for (int64_t index = first; index < last; ++index)
+                             multiply(index, worker, ThreadPool::serial());
+                     });
 }
 
 void ProductLayer::forwardFloat64(const ForwardArgs& args) const {
     const Plan& product = *plan_;
     if (product.c) startFromC<double>(args);
-    for (int64_t index = 0; index < product.count; ++index) {
+    forEachProduct(args.pool, [&](int64_t index, int /*worker*/, ThreadPool& pool) {
         const BatchAxis offsets = offsetsOf(index);
         kernels::gemm(
             {args.in[A].as<const double>() + offsets.a, product.rows, product.depth, product.a.row, product.a.column},
             {args.in[B].as<const double>() + offsets.b, product.depth, product.columns, product.b.row,
              product.b.column},
-            args.out[0].as<double>() + index * product.rows * product.columns, product.columns, product.alpha,
+            args.out[0].as<double>() + index * product.rows * product.columns, product.columns, pool, product.alpha,
             product.c ? 1 : 0);
-    }
+    });
 }
 
 template <typename T>
@@ -206,7 +211,7 @@ BackendChoice ProductLayer::initCUDA(Device& device, const Inputs& in, const Out
 
 std::string ProductLayer::kernelName() const {
     if (plan_->type == DataType::Float32) return packed_ ? "packed" : "run-time B";
-    return plan_->type == DataType::Float64 ? "OpenBLAS" : "integer";
+    return plan_->type == DataType::Float64 ? "float64" : "integer";
 }
 
 int64_t ProductLayer::flops(const Inputs& /*in*/, const Outputs& out) const {

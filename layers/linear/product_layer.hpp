@@ -64,6 +64,9 @@ private:
     /// The offsets into A and B of one product of the batch.
     BatchAxis offsetsOf(int64_t index) const;
     void forwardFloat32(const ForwardArgs& args) const;
+    /// Shares the threads out among the products of the batch, or gives them all to each product in turn.
+    using ProductTask = FunctionRef<void(int64_t index, int worker, ThreadPool& pool)>;
+    void forEachProduct(ThreadPool& pool, ProductTask multiply) const;
     void forwardFloat64(const ForwardArgs& args) const;
     template <typename T>
     void forwardInteger(const ForwardArgs& args) const;

@@ -44,7 +44,7 @@ struct BatchedProduct {
     void operator()(const void* a, const void* b, void* result, void* scratch, ThreadPool& pool) const {
         // Signed integers are computed as unsigned ones, which have the same bits and wrap around.
         if (type == DataType::Float32) return run<float>(a, b, result, scratch, pool);
-        if (type == DataType::Float64) return run<double>(a, b, result, scratch, ThreadPool::serial());
+        if (type == DataType::Float64) return run<double>(a, b, result, scratch, pool);
         switch (sizeOf(type)) {
             case 1: return run<uint8_t>(a, b, result, scratch, pool);
             case 2: return run<uint16_t>(a, b, result, scratch, pool);
@@ -75,7 +75,7 @@ struct BatchedProduct {
             const FlushSubnormals flush;
             kernels::gemm(a, b, {result, columns}, {}, scratch, pool);
         } else if constexpr (std::is_same_v<T, double>) {
-            kernels::gemm(a, b, result, columns);
+            kernels::gemm(a, b, result, columns, pool);
         } else {
             for (int64_t row = 0; row < rows; ++row) {
                 for (int64_t column = 0; column < columns; ++column) {

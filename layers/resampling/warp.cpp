@@ -249,7 +249,7 @@ private:
                 if constexpr (std::is_same_v<T, float>) {
                     kernels::gemm(a, b, {result, filters}, {}, internals[Packing], pool);
                 } else {
-                    kernels::gemm(a, b, result, filters);
+                    kernels::gemm(a, b, result, filters, pool);
                 }
             }
         }

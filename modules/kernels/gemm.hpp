@@ -74,10 +74,9 @@ void gemm(const Matrix<float>& a, const Matrix<float>& b, Result result, const E
           engine::ThreadPool& pool);
 size_t gemmScratchBytes(int64_t depth, int64_t columns);
 
-/// result = alpha * a @ b + beta * result, through OpenBLAS where each operand has a stride of 1. A beta of 0 ignores
-/// what the result held. OpenBLAS has threads of its own, so don't call this from a pool's task.
-void gemm(const Matrix<double>& a, const Matrix<double>& b, double* result, int64_t resultStride, double alpha = 1,
-          double beta = 0);
+/// result = alpha * a @ b + beta * result, in float64. A beta of 0 ignores what the result held.
+void gemm(const Matrix<double>& a, const Matrix<double>& b, double* result, int64_t resultStride,
+          engine::ThreadPool& pool, double alpha = 1, double beta = 0);
 
 /// An A whose element (row, k) is data[rowOffsets[row] + depthOffsets[k]]. In a convolution the rows are the windows
 /// and the depths their taps.

@@ -4,6 +4,8 @@ if(NOT GYRE_INSTALL)
   return()
 endif()
 
+find_package(PkgConfig REQUIRED)
+
 set(flags ${CMAKE_CXX_FLAGS})
 if(GYRE_SANITIZE)
   string(APPEND flags " -fsanitize=${GYRE_SANITIZE}")

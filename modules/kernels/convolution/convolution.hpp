@@ -115,11 +115,11 @@ public:
                      engine::ThreadPool& pool) const = 0;
 };
 
-/// float64 through OpenBLAS. Group g's weights are a matrix [depth, groupFilters], or for a transposed shape
-/// [groupChannels, groupFilters * taps], that begins g * groupStride after `weights`.
+/// float64, as products of copied patches. Group g's weights are a matrix [depth, groupFilters], or for a transposed
+/// shape [groupChannels, groupFilters * taps], that begins g * groupStride after `weights`.
 struct Float64Convolution {
     static int64_t scratchDoubles(const ConvolutionShape& shape);
-    void run(const ConvolutionShape& shape, double* scratch) const;
+    void run(const ConvolutionShape& shape, double* scratch, engine::ThreadPool& pool) const;
 
     const double* input = nullptr;
     Matrix<double> weights{};

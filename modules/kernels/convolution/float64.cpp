@@ -6,7 +6,7 @@
 namespace gyre::kernels {
 namespace {
 
-/// The pixels of one product: enough that OpenBLAS repays its packing of the weights.
+/// The pixels of one product: enough to repay the packing of the weights.
 constexpr int64_t kBlockPixels = 256;
 
 /// One group of one image.
@@ -16,6 +16,7 @@ struct Part {
     Matrix<double> weights;
     double* output;
     double* scratch;
+    engine::ThreadPool& pool;
 };
 
 void convolve(const Part& part) {
@@ -36,7 +37,8 @@ void convolve(const Part& part) {
                 }
             }
         });
-        gemm({part.scratch, pixels.size(), depth}, part.weights, part.output + first * shape.filters, shape.filters);
+        gemm({part.scratch, pixels.size(), depth}, part.weights, part.output + first * shape.filters, shape.filters,
+             part.pool);
     }
 }
 
@@ -57,7 +59,7 @@ void convolveTransposed(const Part& part) {
             }
         }
         double* const products = part.scratch + pixels.size() * channels;
-        gemm({part.scratch, pixels.size(), channels}, part.weights, products, filters * taps);
+        gemm({part.scratch, pixels.size(), channels}, part.weights, products, filters * taps, part.pool);
         windows.forEachRun(pixels, {0, shape.axes[0].output}, [&](const WindowRun& run) {
             for (int64_t k = 0; k < run.count; ++k) {
                 for (int64_t filter = 0; filter < filters; ++filter) {
@@ -76,13 +78,14 @@ int64_t Float64Convolution::scratchDoubles(const ConvolutionShape& shape) {
     return std::min(kBlockPixels, shape.inputPixels()) * (shape.groupChannels() + shape.groupFilters() * shape.taps());
 }
 
-void Float64Convolution::run(const ConvolutionShape& shape, double* scratch) const {
+void Float64Convolution::run(const ConvolutionShape& shape, double* scratch, engine::ThreadPool& pool) const {
     const int64_t pixels = shape.outputPixels();
     if (shape.transposed) std::fill_n(output, shape.batch * pixels * shape.filters, 0.0);
     for (int64_t image = 0; image < shape.batch; ++image) {
         for (int64_t group = 0; group < shape.groups; ++group) {
-            Part part{shape, input + image * shape.batchStride + group * shape.groupChannels() * shape.channelStride,
-                      weights, output + image * pixels * shape.filters + group * shape.groupFilters(), scratch};
+            Part part{shape,   input + image * shape.batchStride + group * shape.groupChannels() * shape.channelStride,
+                      weights, output + image * pixels * shape.filters + group * shape.groupFilters(),
+                      scratch, pool};
             part.weights.data += group * groupStride;
             shape.transposed ? convolveTransposed(part) : convolve(part);
         }

@@ -30,7 +30,7 @@ public:
           depth_(shape.depth()),
           runRows_(std::clamp(kPatchElements / std::max<int64_t>(depth_, 1) / kFewestRows * kFewestRows, kFewestRows,
                               kMostRows)),
-          partCount_(std::is_same_v<T, float> && shape.batch >= threads ? std::min(threads, kMostParts) : 1),
+          partCount_(shape.batch >= threads ? std::min(threads, kMostParts) : 1),
           weights_(scratch.block<T>(depth_, shape.groupFilters())),
           byWeights_(scratch, shape.groupFilters(), depth_) {
         for (int k = 0; k < partCount_; ++k) {

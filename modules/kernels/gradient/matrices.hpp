@@ -57,8 +57,7 @@ private:
     int64_t used_ = 0;
 };
 
-/// The right-hand side of products: packed for gyre's kernels in float32, and left where it lies for OpenBLAS in
-/// float64, which must not be called from a pool's task.
+/// The right-hand side of products: packed in float32, and left where it lies in float64.
 template <typename T>
 class Factor {
 public:
@@ -82,7 +81,7 @@ public:
             gemm(a, panels_, {result.data, result.stride}, {.bias = bias}, pool);
         } else {
             for (int64_t row = 0; bias != nullptr && row < a.rows; ++row) std::copy_n(bias, b_.columns, result[row]);
-            gemm(a, b_, result.data, result.stride, 1, bias != nullptr ? 1 : 0);
+            gemm(a, b_, result.data, result.stride, pool, 1, bias != nullptr ? 1 : 0);
         }
     }
 
@@ -91,7 +90,7 @@ public:
         if constexpr (kPacks) {
             gemm(a, panels_, {result.data, result.stride}, {.residual = {result.data, result.stride}}, pool);
         } else {
-            gemm(a, b_, result.data, result.stride, 1, 1);
+            gemm(a, b_, result.data, result.stride, pool, 1, 1);
         }
     }
 
