@@ -19,6 +19,7 @@ __attribute__((noinline)) __device__ float evaluateRareStep(ElementOp op, float 
         case ElementOp::Square: return x * x;
         case ElementOp::Cube: return x * x * x;
         case ElementOp::Sqrt: return sqrtf(x);
+        case ElementOp::HalfPower: return x == -INFINITY ? INFINITY : fabsf(sqrtf(x));
         case ElementOp::Reciprocal: return 1 / x;
         case ElementOp::Exp: return expf(x);
         case ElementOp::Log: return logf(x);

@@ -90,9 +90,11 @@ private:
             if (exponent == 1) return Formula(X).then(Activation{});
             if (exponent == 2) return Formula(X).then({.op = ElementOp::Square});
             if (exponent == 3) return Formula(X).then({.op = ElementOp::Cube});
-            if (exponent == 0.5) return Formula(X).then({.op = ElementOp::Sqrt});
+            if (exponent == 0.5) return Formula(X).then({.op = ElementOp::HalfPower});
             if (exponent == -1) return Formula(X).then({.op = ElementOp::Reciprocal});
-            if (exponent == -0.5) return Formula(X).then({.op = ElementOp::Sqrt}).then({.op = ElementOp::Reciprocal});
+            if (exponent == -0.5) {
+                return Formula(X).then({.op = ElementOp::HalfPower}).then({.op = ElementOp::Reciprocal});
+            }
         }
         return Formula(X).then(ElementOp::Pow, Y);
     }

@@ -18,6 +18,7 @@ enum class ElementOp : std::uint8_t {
     Square,
     Cube,
     Sqrt,
+    HalfPower,  ///< pow(x, 0.5), which unlike Sqrt is 0 at -0 and infinity at -infinity
     Reciprocal,
     Exp,
     Log,

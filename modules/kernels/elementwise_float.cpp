@@ -130,10 +130,16 @@ HWY_INLINE Floats trigonometric(const ElementStep& step, Floats x) {
 HWY_INLINE Floats power(const ElementStep& step, Floats value, Floats operand) {
     const Floats base = step.swapped ? operand : value;
     const Floats exponent = step.swapped ? value : operand;
-    const auto vanishes = hn::And(hn::Eq(base, all(0)), hn::Gt(exponent, all(0)));
+    // An odd power of -0 is -0, so only +0 takes the short way.
+    const auto isPositiveZero = hn::And(hn::Eq(base, all(0)), hn::Gt(hn::CopySign(all(1), base), all(0)));
+    const auto vanishes = hn::And(isPositiveZero, hn::Gt(exponent, all(0)));
     const Floats logarithm = hn::IfThenZeroElse(vanishes, hn::Mul(exponent, math::log(kTag, base)));
     if (!isWithin(logarithm, 8)) return evaluateLanes(step, value, operand);
     return hn::IfThenZeroElse(vanishes, math::exp(kTag, logarithm));
+}
+
+HWY_INLINE Floats halfPower(Floats x) {
+    return hn::Abs(hn::IfThenElse(hn::Eq(x, all(-std::numeric_limits<float>::infinity())), x, hn::Sqrt(x)));
 }
 
 /// tanh(ln(1 + e)) is n / (n + 2) with n = e * (e + 2), and is 1 in float32 from x = 20 on.
@@ -163,6 +169,7 @@ void applyUnary(const ElementStep& step, const float* in, float* result, int64_t
         case Square: return map([](Floats x) HWY_ATTR { return hn::Mul(x, x); });
         case Cube: return map([](Floats x) HWY_ATTR { return hn::Mul(hn::Mul(x, x), x); });
         case Sqrt: return map([](Floats x) HWY_ATTR { return hn::Sqrt(x); });
+        case HalfPower: return map([](Floats x) HWY_ATTR { return halfPower(x); });
         case Reciprocal: return map([](Floats x) HWY_ATTR { return hn::Div(all(1), x); });
         case Exp: return map([](Floats x) HWY_ATTR { return math::exp(kTag, x); });
         case Log: return map([](Floats x) HWY_ATTR { return math::log(kTag, x); });

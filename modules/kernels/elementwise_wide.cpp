@@ -232,6 +232,7 @@ double evaluateStep(const ElementStep& step, double x, double y) {
         case Square: return x * x;
         case Cube: return x * x * x;
         case Sqrt: return std::sqrt(x);
+        case HalfPower: return std::pow(x, 0.5);
         case Reciprocal: return 1 / x;
         case Exp: return std::exp(x);
         case Log: return std::log(x);
