@@ -70,6 +70,30 @@ void sharePadding(WindowAxis& axis, int64_t total, bool oddOneLast) {
 
 bool isSame(AutoPad autoPad) { return autoPad == AutoPad::SameUpper || autoPad == AutoPad::SameLower; }
 
+/// With `mayOverhang`, the first window may reach past the padded input by less than a stride.
+Window slidingWindow(const WindowAttributes& attributes, const Shape& input, const Shape& kernel, bool mayOverhang) {
+    Window window = statedWindow(attributes, input, kernel);
+    for (size_t index = 0; index < window.size(); ++index) {
+        WindowAxis& axis = window[index];
+        if (isSame(attributes.autoPad)) {
+            axis.output = ceilDiv(axis.input, axis.stride);
+            const int64_t total = (axis.output - 1) * axis.stride + axis.span() - axis.input;
+            sharePadding(axis, std::max<int64_t>(total, 0), attributes.autoPad == AutoPad::SameUpper);
+            continue;
+        }
+        const int64_t padded = axis.input + axis.padBefore + axis.padAfter;
+        const int64_t room = padded - axis.span() + (attributes.ceilMode ? axis.stride - 1 : 0);
+        const bool overhangs = mayOverhang && axis.input > 0 && axis.span() - padded < axis.stride;
+        if (room < 0 && !overhangs) {
+            failInput("the kernel spans {} on spatial axis {}, but the input has only {} there, padding included",
+                      axis.span(), index, padded);
+        }
+        axis.output = std::max<int64_t>(room, 0) / axis.stride + 1;
+        if (attributes.ceilMode && axis.start(axis.output - 1) >= axis.input) --axis.output;
+    }
+    return window;
+}
+
 }  // namespace
 
 Shape windowOutputShape(int64_t batch, int64_t channels, const Window& window) {
@@ -102,29 +126,11 @@ WindowAttributes::WindowAttributes(NodeReader& node, Has has)
 Window WindowAttributes::over(const Shape& input) const {
     if (kernelShape.empty()) failModel("the attribute kernel_shape is required");
     expectLength(kernelShape, "kernel_shape", 1, input.size());
-    return over(input, kernelShape);
+    return slidingWindow(*this, input, kernelShape, true);
 }
 
 Window WindowAttributes::over(const Shape& input, const Shape& kernel) const {
-    Window window = statedWindow(*this, input, kernel);
-    for (size_t index = 0; index < window.size(); ++index) {
-        WindowAxis& axis = window[index];
-        if (isSame(autoPad)) {
-            axis.output = ceilDiv(axis.input, axis.stride);
-            const int64_t total = (axis.output - 1) * axis.stride + axis.span() - axis.input;
-            sharePadding(axis, std::max<int64_t>(total, 0), autoPad == AutoPad::SameUpper);
-            continue;
-        }
-        const int64_t padded = axis.input + axis.padBefore + axis.padAfter;
-        const int64_t room = padded - axis.span() + (ceilMode ? axis.stride - 1 : 0);
-        if (room < 0) {
-            failInput("the kernel spans {} on spatial axis {}, but the input has only {} there, padding included",
-                      axis.span(), index, padded);
-        }
-        axis.output = room / axis.stride + 1;
-        if (ceilMode && axis.start(axis.output - 1) >= axis.input) --axis.output;
-    }
-    return window;
+    return slidingWindow(*this, input, kernel, false);
 }
 
 Window WindowAttributes::transposedOver(const Shape& input, const Shape& kernel) const {

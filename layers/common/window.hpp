@@ -36,8 +36,10 @@ struct WindowAttributes {
     WindowAttributes(NodeReader& node, Has has);
 
     /// The window over an input with these spatial sizes. `kernel` holds the weights' spatial sizes, with which
-    /// kernel_shape must agree; without weights, kernel_shape is required.
+    /// kernel_shape must agree.
     Window over(const Shape& input, const Shape& kernel) const;
+    /// A pooling's window, for which kernel_shape is required. If the kernel is longer than the padded input by less
+    /// than a stride, there is one window, cut to the input, as in ONNX Runtime.
     Window over(const Shape& input) const;
 
     /// For a transposed convolution, in which input i and tap t add to output i * stride + t * dilation - padBefore.
