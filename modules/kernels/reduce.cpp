@@ -61,18 +61,6 @@ T accumulate(const ReduceRule& rule, T total, T x) {
 }
 
 template <typename T>
-void reduceWide(const ReduceRule& rule, const Reduction::Slabs& slabs, const void* source, void* target) {
-    const auto* x = static_cast<const T*>(source);
-    auto* totals = static_cast<T*>(target);
-    for (int64_t slab = 0; slab < slabs.outer; ++slab, totals += slabs.inner) {
-        std::fill_n(totals, slabs.columns, identityOf<T>(rule.reducer));
-        for (int64_t row = 0; row < slabs.size; ++row, x += slabs.inner) {
-            for (int64_t k = 0; k < slabs.columns; ++k) totals[k] = accumulate(rule, totals[k], x[k]);
-        }
-    }
-}
-
-template <typename T>
 void finishValues(const ReduceRule& rule, T* values, int64_t count, int64_t folded) {
     if (rule.finish == Finish::Mean) {
         for (int64_t k = 0; k < count; ++k) values[k] /= static_cast<T>(folded);
@@ -84,6 +72,60 @@ void finishValues(const ReduceRule& rule, T* values, int64_t count, int64_t fold
         } else {
             for (int64_t k = 0; k < count; ++k) values[k] = static_cast<T>(std::pow(values[k], 1 / rule.power));
         }
+    }
+}
+
+/// Reads the rows of some slabs as T, converting up to kColumnsPerTask elements at a time.
+template <typename T>
+class WideningReader {
+public:
+    WideningReader(const Reduction::Slabs& slabs, const void* source) : slabs_(slabs), source_(source) {}
+
+    /// Rows are numbered through all the slabs, and must be asked for in order.
+    const T* row(int64_t index) {
+        const int64_t first = index * slabs_.inner;
+        if (slabs_.sourceType == kDataTypeOf<T>) return static_cast<const T*>(source_) + first;
+        if (first + slabs_.columns > last_) {
+            const bool hasGaps = slabs_.columns != slabs_.inner;
+            const int64_t left = slabs_.outer * slabs_.size * slabs_.inner - first;
+            first_ = first;
+            last_ = first + (hasGaps ? slabs_.columns : std::min(left, kColumnsPerTask));
+            engine::convertElements(static_cast<const std::byte*>(source_) + first * sizeOf(slabs_.sourceType),
+                                    slabs_.sourceType, block_.data(), kDataTypeOf<T>, last_ - first_);
+        }
+        return block_.data() + (first - first_);
+    }
+
+private:
+    const Reduction::Slabs& slabs_;
+    const void* source_;
+    /// The block holds the source's elements [first_, last_).
+    int64_t first_ = 0;
+    int64_t last_ = 0;
+    std::array<T, kColumnsPerTask> block_;
+};
+
+/// There are at most kColumnsPerTask columns. Several slabs have no gaps between their rows.
+template <typename T>
+void reduceWide(const ReduceRule& rule, const Reduction::Slabs& slabs, const void* source, void* target) {
+    WideningReader<T> reader(slabs, source);
+    std::array<T, kColumnsPerTask> block;
+    const int64_t slabsAtOnce = kColumnsPerTask / slabs.columns;
+    for (int64_t first = 0; first < slabs.outer; first += slabsAtOnce) {
+        const int64_t last = std::min(slabs.outer, first + slabsAtOnce);
+        const int64_t count = (last - first) * slabs.columns;
+        std::fill_n(block.begin(), count, identityOf<T>(rule.reducer));
+        for (int64_t slab = first; slab < last; ++slab) {
+            T* const totals = block.data() + (slab - first) * slabs.columns;
+            for (int64_t row = slab * slabs.size; row < (slab + 1) * slabs.size; ++row) {
+                const T* const x = reader.row(row);
+                for (int64_t k = 0; k < slabs.columns; ++k) totals[k] = accumulate(rule, totals[k], x[k]);
+            }
+        }
+        if (slabs.finishedTerms != 0) finishValues(rule, block.data(), count, slabs.finishedTerms);
+        engine::convertElements(block.data(), kDataTypeOf<T>,
+                                static_cast<std::byte*>(target) + first * slabs.inner * sizeOf(slabs.targetType),
+                                slabs.targetType, count);
     }
 }
 
@@ -136,9 +178,10 @@ Reduction::Reduction(const TensorSpec& compact, AxisSet axes, const ReduceRule& 
         default: kernel_ = reduceWide<uint64_t>; break;
     }
     planPasses(compact, axes);
-    const Pass& first = passes_.front();
-    if (wide_ != type_ || passes_.size() > 1) partialBytes_ = alignedBytes(first.lines() * first.chunks, wide_);
-    if (wide_ != type_) widenedBytes_ = alignedBytes(inputTotal_, wide_);
+    // Each pass gives less than the one before.
+    for (size_t k = 0; k < partialBytes_.size() && k + 1 < passes_.size(); ++k) {
+        partialBytes_[k] = alignedBytes(passes_[k].lines() * passes_[k].chunks, wide_);
+    }
 }
 
 void Reduction::planPasses(const TensorSpec& compact, AxisSet axes) {
@@ -162,30 +205,30 @@ void Reduction::planPasses(const TensorSpec& compact, AxisSet axes) {
 
 void Reduction::run(const void* input, void* output, void* scratch, engine::ThreadPool& pool) const {
     if (inputTotal_ == 0) return fillWithIdentity(output);
-    auto* buffers = static_cast<std::byte*>(scratch);
-    if (wide_ != type_) {
-        engine::convertElements(input, type_, buffers + 2 * partialBytes_, wide_, inputTotal_);
-        input = buffers + 2 * partialBytes_;
-    }
     ReduceRule rule = rule_;
-    void* result = nullptr;
     for (size_t k = 0; k < passes_.size(); ++k) {
-        result = k + 1 == passes_.size() && wide_ == type_ ? output : buffers + k % 2 * partialBytes_;
-        runPass(passes_[k], rule, input, result, pool);
+        void* const result =
+            k + 1 == passes_.size() ? output : static_cast<std::byte*>(scratch) + k % 2 * partialBytes_[0];
+        runPass(k, rule, input, result, pool);
         input = result;
         using enum Reducer;
         if (rule.reducer == AbsSum || rule.reducer == SquareSum || rule.reducer == PowerSum) rule.reducer = Sum;
     }
-    if (rule_.finish != Finish::None) finish(result);
-    if (wide_ != type_) engine::convertElements(result, wide_, output, type_, outputTotal_);
+    if (wide_ == DataType::Float32 && rule_.finish != Finish::None) {
+        finishValues(rule_, static_cast<float*>(output), outputTotal_, inputTotal_ / outputTotal_);
+    }
 }
 
-void Reduction::runPass(const Pass& pass, const ReduceRule& rule, const void* source, void* target,
+void Reduction::runPass(size_t index, const ReduceRule& rule, const void* source, void* target,
                         engine::ThreadPool& pool) const {
-    const auto bytes = static_cast<int64_t>(sizeOf(wide_));
-    const auto reduce = [&](const Slabs& slabs, int64_t from, int64_t to) {
-        kernel_(rule, slabs, static_cast<const std::byte*>(source) + from * bytes,
-                static_cast<std::byte*>(target) + to * bytes);
+    const Pass& pass = passes_[index];
+    const bool isLast = index + 1 == passes_.size();
+    const auto reduce = [&](Slabs slabs, int64_t from, int64_t to) {
+        slabs.sourceType = index == 0 ? type_ : wide_;
+        slabs.targetType = isLast ? type_ : wide_;
+        if (isLast && rule.finish != Finish::None) slabs.finishedTerms = inputTotal_ / outputTotal_;
+        kernel_(rule, slabs, static_cast<const std::byte*>(source) + from * sizeOf(slabs.sourceType),
+                static_cast<std::byte*>(target) + to * sizeOf(slabs.targetType));
     };
     const int64_t spans = ceilDiv(pass.inner, kColumnsPerTask);
     const double cost = static_cast<double>(pass.chunkSize * std::min(pass.inner, kColumnsPerTask)) *
@@ -203,12 +246,6 @@ void Reduction::runPass(const Pass& pass, const ReduceRule& rule, const void* so
                     std::min(kColumnsPerTask, pass.inner - column)},
                    (chunk / pass.chunks * pass.size + row) * pass.inner + column, chunk * pass.inner + column);
         }
-    });
-}
-
-void Reduction::finish(void* values) const {
-    engine::visitType<float, double, int64_t, uint64_t>(wide_, [&]<typename T>(T) {
-        finishValues(rule_, static_cast<T*>(values), outputTotal_, inputTotal_ / outputTotal_);
     });
 }
 

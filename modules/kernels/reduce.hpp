@@ -3,6 +3,7 @@
 #include "core/tensor_view.hpp"
 #include "core/thread_pool.hpp"
 
+#include <array>
 #include <bitset>
 #include <vector>
 
@@ -54,13 +55,18 @@ public:
         int64_t size;
         int64_t inner;
         int64_t columns;
+        /// For the kernels that work in a wider type than the tensor's. They convert a block at a time.
+        DataType sourceType = DataType::Float32;
+        DataType targetType = DataType::Float32;
+        /// If not 0, such a kernel also applies the rule's finish, to totals of so many terms.
+        int64_t finishedTerms = 0;
     };
     using Kernel = void (*)(const ReduceRule& rule, const Slabs& slabs, const void* source, void* target);
 
     Reduction() = default;
     Reduction(const engine::TensorSpec& compact, AxisSet axes, const ReduceRule& rule);
 
-    size_t scratchBytes() const { return 2 * partialBytes_ + widenedBytes_; }
+    size_t scratchBytes() const { return partialBytes_[0] + partialBytes_[1]; }
     /// The output has the input's type, and the layout of reducedSpec.
     void run(const void* input, void* output, void* scratch, engine::ThreadPool& pool) const;
 
@@ -72,9 +78,8 @@ private:
     };
 
     void planPasses(const engine::TensorSpec& compact, AxisSet axes);
-    void runPass(const Pass& pass, const ReduceRule& rule, const void* source, void* target,
+    void runPass(size_t index, const ReduceRule& rule, const void* source, void* target,
                  engine::ThreadPool& pool) const;
-    void finish(void* values) const;
     void fillWithIdentity(void* output) const;
 
     ReduceRule rule_;
@@ -85,8 +90,8 @@ private:
     std::vector<Pass> passes_;
     int64_t inputTotal_ = 0;
     int64_t outputTotal_ = 1;
-    size_t partialBytes_ = 0;
-    size_t widenedBytes_ = 0;
+    /// The passes before the last write to two buffers in turn.
+    std::array<size_t, 2> partialBytes_{};
 };
 
 /// The vector kernel for float32, which serves every reducer but PowerSum.
