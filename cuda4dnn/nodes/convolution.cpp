@@ -156,10 +156,8 @@ NodePtr nodeFor(const work::Convolution& convolution, const Site& site) {
     expectFloats(convolution.w);
     // Declines a window that is too large, before any arithmetic on it.
     windowsOver(convolution.x, convolution.y.shape, convolution.window, false);
-    Convolver::Problem problem{.convolution = convolution,
-                               .operandType = site.operandType(),
-                               .weightsArrive = !site.in.isKnown(W),
-                               .allowWinograd = !site.in.settings().saveMemory};
+    Convolver::Problem problem{
+        .convolution = convolution, .operandType = site.operandType(), .weightsArrive = !site.in.isKnown(W)};
     // An infinite factor doesn't distribute over a sum.
     std::vector<float>& scales = problem.convolution.epilogue.scale.numbers;
     const bool folds = !problem.weightsArrive &&

@@ -142,15 +142,10 @@ std::vector<ConvolutionMethod> Convolver::candidates(const Problem& problem) {
         suitsLibraries(convolution) ? describeToLibrary(problem) : std::nullopt;
     if (!library) return {{Kind::Direct}};
     const Shape filters = FilterLayout::of(convolution).shape;
-    const auto allAxes = [&](int64_t kernel) {
-        return std::all_of(convolution.window.begin(), convolution.window.end(), [&](const work::Slide& slide) {
-            return slide.kernel == kernel && slide.stride == 1 && slide.dilation == 1;
-        });
-    };
-    // In float16, or with larger windows, Winograd's sums round too badly.
-    const std::vector<int> algorithms =
-        library->algorithms(problem.allowWinograd && allAxes(3) && convolution.window.size() == 2 &&
-                            problem.operandType == DataType::Float32);
+    const bool isPointwise = std::all_of(
+        convolution.window.begin(), convolution.window.end(),
+        [](const work::Slide& slide) { return slide.kernel == 1 && slide.stride == 1 && slide.dilation == 1; });
+    const std::vector<int> algorithms = library->algorithms();
 
     std::vector<ConvolutionMethod> methods;
     const bool hasFewChannels = filters[Channel] <= kFewChannels;
@@ -162,7 +157,7 @@ std::vector<ConvolutionMethod> Convolver::candidates(const Problem& problem) {
         }
     }
     const int64_t pixels = convolution.y.total() / convolution.y.shape[1];
-    if (allAxes(1) && convolution.groups == 1 && !convolution.transposed &&
+    if (isPointwise && convolution.groups == 1 && !convolution.transposed &&
         stagedShape(convolution).total() == pixels * filters[Channel]) {
         methods.push_back({Kind::Product});
     }

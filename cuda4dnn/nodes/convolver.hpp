@@ -56,7 +56,6 @@ public:
         DataType operandType;
         /// At run time, rather than as constants.
         bool weightsArrive;
-        bool allowWinograd;
     };
 
     /// Those that may apply, the likeliest to be quickest first. Direct is among them only if it may be.

@@ -119,14 +119,11 @@ std::optional<DnnConvolution> DnnConvolution::describe(const Form& form) {
     return DnnConvolution(all);
 }
 
-std::vector<int> DnnConvolution::algorithms(bool allowWinograd) const {
-    // Left out are those by FFT, which round worse and need large workspaces, and any whose sums have no fixed order.
+std::vector<int> DnnConvolution::algorithms() const {
+    // Left out are FFT and Winograd, which spread a NaN or an outlier beyond its windows, and any algorithm whose sums
+    // have no fixed order.
     if (descriptors_->transposed) return {CUDNN_CONVOLUTION_BWD_DATA_ALGO_1};
-    std::vector<int> found{CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM, CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM};
-    if (allowWinograd) {
-        found.insert(found.end(), {CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD, CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD_NONFUSED});
-    }
-    return found;
+    return {CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM, CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM};
 }
 
 std::optional<size_t> DnnConvolution::workspaceBytes(const Dnn& dnn, int algorithm) const {

@@ -70,7 +70,7 @@ public:
     static std::optional<DnnConvolution> describe(const Form& form);
 
     /// Those worth a try, the likeliest to be quickest first.
-    std::vector<int> algorithms(bool allowWinograd) const;
+    std::vector<int> algorithms() const;
     /// Nothing if the algorithm doesn't apply.
     std::optional<size_t> workspaceBytes(const Dnn& dnn, int algorithm) const;
     bool canFuse(int algorithm, bool relu) const;
