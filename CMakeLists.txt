@@ -27,6 +27,7 @@ add_subdirectory(modules/runtime)
 add_subdirectory(cuda4dnn)
 add_subdirectory(layers)
 add_subdirectory(importers/onnx)
+add_subdirectory(modules/inference)
 add_subdirectory(modules/dnn)
 include(cmake/library.cmake)
 

@@ -3,7 +3,8 @@
 get_property(gyre_modules GLOBAL PROPERTY GYRE_MODULES)
 list(APPEND gyre_modules gyre_cuda4dnn)
 list(TRANSFORM gyre_modules REPLACE ".+" "$<TARGET_OBJECTS:\\0>" OUTPUT_VARIABLE gyre_objects)
-set(gyre_public_headers ${PROJECT_SOURCE_DIR}/modules/core/include ${PROJECT_SOURCE_DIR}/modules/dnn/include)
+set(gyre_public_headers ${PROJECT_SOURCE_DIR}/modules/core/include ${PROJECT_SOURCE_DIR}/modules/inference/include
+  ${PROJECT_SOURCE_DIR}/modules/dnn/include)
 list(APPEND gyre_public_headers ${PROJECT_BINARY_DIR}/generated)
 
 # OpenCV 5 has moved the geometry of boxes and contours out of imgproc.

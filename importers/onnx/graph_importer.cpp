@@ -55,6 +55,7 @@ public:
         }
         addOutputs(source, scope, graph);
 
+        std::erase_if(result_.optionalInputs, [&](const Port& port) { return !optionalValues_.contains(port.value); });
         result_.unsupported = unsupported_.lines();
         for (const Port& input : graph.inputs) {
             if (input.type != DataType::Undefined || !result_.unsupported.empty()) continue;
@@ -111,12 +112,30 @@ private:
         const auto firstInput = static_cast<ValueId>(result_.model.values.size());
         for (const proto::ValueInfoProto& input : source.input()) {
             const auto known = scope.values.find(input.name());
-            if (known != scope.values.end() && known->second < firstInput) continue;
+            if (known != scope.values.end() && known->second < firstInput) {
+                if (depth_ == 0) addOptionalInput(input, known->second);
+                continue;
+            }
             attempt({"input", input.name()}, [&] {
                 graph.inputs.push_back({define(input.name(), scope)});
                 readPortType(input.type(), graph.inputs.back());
             });
         }
+    }
+
+    /// The model runs without this input, so a declaration that gyre can't use only leaves the shape free.
+    void addOptionalInput(const proto::ValueInfoProto& input, ValueId value) {
+        const WeightPtr& initializer = result_.model.values[value].constant;
+        if (initializer == nullptr || !optionalValues_.insert(value).second) return;
+        Port port{value};
+        try {
+            readPortType(input.type(), port);
+        } catch (...) {
+            caughtFault();
+            port = {value};
+        }
+        port.type = initializer->type();
+        result_.optionalInputs.push_back(std::move(port));
     }
 
     void addOutputs(const proto::GraphProto& source, const Scope& scope, Graph& graph) {
@@ -237,6 +256,10 @@ private:
             for (const std::string& name : source.output()) {
                 node.outputs.push_back(name.empty() ? kNoValue : define(name, scope));
             }
+            // An extra operator copies its constant inputs now, and wouldn't see a value that is set later.
+            if (extra != nullptr) {
+                for (const ValueId input : node.inputs) optionalValues_.erase(input);
+            }
             if (isUsable) extra != nullptr ? extras_->prepare(node, result_.model) : prepareLayer(node);
         });
         if (node.prototype == nullptr) return;
@@ -316,6 +339,7 @@ private:
     NodeSorter sorter_;
     UnsupportedList unsupported_;
     std::unordered_map<const void*, WeightPtr> weights_;
+    std::set<ValueId> optionalValues_;
     size_t depth_ = 0;
     size_t callDepth_ = 0;
     size_t nodeCount_ = 0;

@@ -14,6 +14,8 @@ struct ImportedModel {
     /// Constant nodes have become constants, and calls of the model's functions their bodies. If anything is
     /// unsupported, only the graph's inputs and outputs may be used.
     Model model;
+    /// The initializers that the main graph also lists as inputs. In `model` they are constants, and not inputs.
+    std::vector<Port> optionalInputs;
     /// How often each operator occurs in the file, subgraphs included.
     std::map<std::string, size_t> operatorCounts;
     /// The elements of all the constants.

@@ -1,6 +1,7 @@
 #pragma once
 
-// How engine code reports a fault without including OpenCV, from which the exceptions derive.
+// How engine code reports a fault. The engine defines no exception class: whichever API is linked on top of it defines
+// fail() and caughtFault(). Those of modules/dnn throw classes that derive from cv::Exception.
 
 #include <gyre/data_type.hpp>
 #include <gyre/shape.hpp>
@@ -13,9 +14,9 @@
 
 namespace gyre::engine {
 
-enum class Fault { Model, Unsupported, Input, Resource };
+enum class Fault { Model, Unsupported, Input, Resource, Cancelled };
 
-/// Throws the gyre::Error of that kind.
+/// Throws the API's exception for this kind of fault.
 [[noreturn]] void fail(Fault fault, const std::string& message);
 [[noreturn]] void failFormatted(Fault fault, std::string_view format, fmt::format_args arguments);
 
@@ -47,7 +48,8 @@ struct CaughtFault {
     std::string message;
 };
 
-/// Inside a catch block: what was thrown, with std::bad_alloc as a Resource fault. Other exceptions go on their way.
+/// Inside a catch block: the fault that was thrown, with std::bad_alloc and std::length_error as Resource faults. Any
+/// other exception is rethrown. So is a Cancelled fault, so that no handler mistakes it for a flaw of the model.
 CaughtFault caughtFault();
 
 /// Lets messages take whatever has a toString().

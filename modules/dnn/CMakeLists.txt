@@ -1,1 +1,1 @@
-gyre_add_module(dnn PUBLIC gyre_runtime opencv_core PRIVATE gyre_importer gyre_layers opencv_imgproc)
+gyre_add_module(dnn PUBLIC gyre_inference opencv_core PRIVATE gyre_layers opencv_imgproc)

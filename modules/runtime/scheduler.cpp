@@ -1,5 +1,6 @@
 #include "runtime/scheduler.hpp"
 
+#include "core/cancellation.hpp"
 #include "core/subgraph_runner.hpp"
 #include "runtime/device/executor.hpp"
 #include "runtime/planner.hpp"
@@ -109,6 +110,8 @@ void Scheduler::runStages(std::span<const TensorView> inputs, std::span<Tensor> 
     trail_.clear();
 
     for (const PlanCache::Entry* entry = firstStage(inputs, pool);;) {
+        // Each trip of a Loop or Scan passes here, even if its body has no step.
+        CancelScope::check(CancelScope::current());
         Stage& stage = *trail_.emplace_back(entry->stage);
         prepareMemory(stage, outputs);
         if (executor_) {

@@ -1,5 +1,7 @@
 #include "runtime/stage.hpp"
 
+#include "core/cancellation.hpp"
+
 #include <chrono>
 
 namespace gyre::engine {
@@ -34,8 +36,10 @@ void bindAll(std::span<Stage::Binding> bindings, std::span<void* const> addresse
 }
 
 void runSteps(std::span<Step> steps, ThreadPool& pool) {
+    const CancelScope* const scope = CancelScope::current();
     uint64_t time = readTicks();
     for (Step& step : steps) {
+        CancelScope::check(scope);
         try {
             step.layer->forward({Inputs(step.inputs, step.context), Outputs(step.outputs), step.internals, pool});
         } catch (...) {

@@ -1,7 +1,7 @@
 #include "device/test_device.hpp"
 
 #include "core/memory.hpp"
-#include "dnn/net_impl.hpp"
+#include "dnn/net/net_impl.hpp"
 #include "runtime/device/footprints.hpp"
 #include "support/catch.hpp"
 
@@ -240,7 +240,7 @@ TestDevice::~TestDevice() {
 Net TestDevice::adopt(Net net, bool isHalf) {
     net.setNumThreads(1);
     net.enablePass("round-trips", false);
-    NetAccess::impl(net).changeSettings([&](NetSettings& settings) {
+    NetAccess::impl(net).changeSettings([&](engine::NetworkSettings& settings) {
         settings.plan.device = this;
         settings.plan.halfWeights = isHalf;
     });

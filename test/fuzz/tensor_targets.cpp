@@ -1,8 +1,8 @@
 #include <gyre/error.hpp>
 
-#include "dnn/npy.hpp"
 #include "fuzz/targets.hpp"
 #include "importer/onnx.hpp"
+#include "inference/files/npy.hpp"
 #include "support/wire.hpp"
 
 #include <stdexcept>

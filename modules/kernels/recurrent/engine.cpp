@@ -12,6 +12,7 @@
 
 #include "kernels/recurrent/engine.hpp"
 
+#include "core/cancellation.hpp"
 #include "core/memory.hpp"
 #include "core/types.hpp"
 
@@ -114,6 +115,8 @@ struct Call {
     const Schedule& schedule;
     const Weights& weights;
     const Operands& operands;
+    /// The calling thread's, since scans may run on workers.
+    const engine::CancelScope* cancelScope = engine::CancelScope::current();
 };
 
 /// One group of samples through one direction.
@@ -125,6 +128,7 @@ public:
           schedule_(call.schedule),
           weights_(call.weights),
           operands_(call.operands),
+          cancelScope_(call.cancelScope),
           pool_(pool),
           direction_(direction),
           blocks_{0, blocksOf(problem_.units)},
@@ -137,6 +141,7 @@ public:
         loadStates();
         listStepRows();
         for (Step step = firstStep(); step.rows > 0;) {
+            engine::CancelScope::check(cancelScope_);
             const int64_t end = multiplyInputs(step);
             step.firstInput = 0;
             if (!problem_.hasRecurrentProduct()) {
@@ -435,6 +440,7 @@ private:
     const Schedule& schedule_;
     const Weights& weights_;
     const Operands& operands_;
+    const engine::CancelScope* cancelScope_;
     ThreadPool& pool_;
     int64_t direction_;
     Range blocks_;

@@ -1,5 +1,7 @@
 #include "runtime/stream/batch.hpp"
 
+#include "core/cancellation.hpp"
+
 #include <algorithm>
 #include <cstring>
 
@@ -82,8 +84,11 @@ void runTogether(std::span<Stepper* const> steppers) {
     }
     if (apart.size() == 1) return apart[0]->run();
     if (apart.empty()) return;
-    apart[0]->model().pool().run(static_cast<int64_t>(apart.size()),
-                                 [&](int64_t task, int /*worker*/) { apart[task]->run(); });
+    const CancelScope* const callersScope = CancelScope::current();
+    apart[0]->model().pool().run(std::ssize(apart), [&](int64_t task, int /*worker*/) {
+        const CancelScope scope(callersScope);
+        apart[task]->run();
+    });
 }
 
 }  // namespace gyre::engine

@@ -4,6 +4,7 @@
 
 #include <gyre/all_layers.hpp>
 #include <gyre/blob.hpp>
+#include <gyre/cancel_token.hpp>
 #include <gyre/decoding.hpp>
 #include <gyre/error.hpp>
 #include <gyre/layer.hpp>

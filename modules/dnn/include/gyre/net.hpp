@@ -1,5 +1,7 @@
 #pragma once
 
+#include <gyre/cancel_token.hpp>
+#include <gyre/device_tensor.hpp>
 #include <gyre/error.hpp>
 #include <gyre/layer.hpp>
 #include <gyre/model_info.hpp>
@@ -7,6 +9,7 @@
 
 #include <opencv2/core.hpp>
 
+#include <chrono>
 #include <initializer_list>
 #include <memory>
 #include <string>
@@ -77,31 +80,6 @@ struct InputTypes {
 class Stream;
 struct StreamOptions;
 
-/// One step of the last forward.
-struct LayerProfile {
-    /// The node's name, and its operator followed by those fused into it, as in "Conv+Relu".
-    std::string name;
-    std::string type;
-    std::string kernel;
-    /// "cpu", or as in "cuda:0".
-    std::string device;
-    Shape outputShape;
-    std::int64_t flops = 0;
-    /// Steps that a GPU runs in a row give their time to the last of them, unless the pass "replay" is off.
-    double milliseconds = 0;
-    /// Why a Net that runs on a GPU left this step on the CPU.
-    std::string fallbackReason{};
-};
-
-/// A contiguous row-major array in a GPU's memory.
-struct DeviceTensor {
-    DataType type = DataType::Undefined;
-    Shape shape{};
-    void* data = nullptr;
-    /// Keeps `data` alive, if set.
-    std::shared_ptr<void> owner{};
-};
-
 /// A model, ready to run. Copies share everything, as in OpenCV, and serve one thread at a time: see clone().
 /// Whatever throws leaves the Net usable.
 class GYRE_API Net {
@@ -111,6 +89,8 @@ public:
     bool empty() const;
     const std::vector<TensorInfo>& inputs() const;
     const std::vector<TensorInfo>& outputs() const;
+    /// The inputs that have a default value in the model, which inputs() leaves out. setInput takes them by name.
+    const std::vector<TensorInfo>& optionalInputs() const;
 
     /// Sets an input to a copy of (blob - mean) * scalefactor, with one mean for each index of axis 1. An empty name
     /// means the first input. Shapes may change on every call.
@@ -228,6 +208,10 @@ public:
     void setNumThreads(int threads);
     /// Limits a forward's tensors and scratch memory. 0, the default, is whatever the process may still allocate.
     void setMemoryLimit(std::size_t bytes);
+    /// Stops each forward that takes longer than `limit`, with a CancelledError. 0, the default, is no limit.
+    void setTimeLimit(std::chrono::duration<double> limit);
+    /// Lets another thread stop a forward through `token`. Clones and streams made afterwards share the token.
+    void setCancelToken(const CancelToken& token);
     /// Off, no weight is held in a form larger than the model's, at some cost in speed.
     void enableWinograd(bool useWinograd);
     /// Switches every optimising pass, or one of passNames(). Results agree to rounding either way. enableFusion leaves

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <gyre/net.hpp>
+#include <gyre/stream_options.hpp>
 
 #include <cstdint>
 #include <map>
@@ -10,29 +11,13 @@
 
 namespace gyre {
 
-/// An input that each step takes from an output of the step before.
-struct StatePair {
-    std::string input;
-    std::string output;
-};
+namespace engine {
+class NetworkStream;
+}
 
-/// What each of a model's inputs is to a stream. The defaults suit most models.
-struct StreamOptions {
-    /// The inputs that change with every step; by default the first.
-    std::vector<std::string> frames{};
-    /// Inputs that stay the same, and the first values of those that `state` names, which are otherwise zeros. They
-    /// are copied.
-    std::map<std::string, Tensor> inputs{};
-    /// By default the inputs that are not named above are paired, in order, with the outputs to which the first step
-    /// gives the same type and shape.
-    std::vector<StatePair> state{};
-    /// The recurrent nodes that carry their own state. By default all do in a model without pairs, and otherwise none.
-    std::vector<std::string> carriedLayers{};
-};
-
-/// A model with state that carries itself from step to step: see Net::openStream. A stream serves one thread at a time,
-/// and any number may run at once. It keeps the Net's settings of the time, and may outlive the Net. Whatever throws
-/// leaves every stream as it was.
+/// A model whose state is carried from each step to the next: see Net::openStream. Any number of streams may run at
+/// once, but a call on a stream that another thread is using is an InputError. A stream keeps the settings that the Net
+/// had when it was opened, and may outlive the Net. A call that throws leaves every stream as it was.
 class GYRE_API Stream {
 public:
     /// A closed stream, like one that was moved from: assign to it before use.
@@ -67,16 +52,24 @@ public:
     void restore(const std::vector<unsigned char>& bytes);
     void restore(const std::string& path);
 
+    /// As on a Net, for each step. Among streams that step together, the limit or token of any stops them all.
+    void setTimeLimit(std::chrono::duration<double> limit);
+    void setCancelToken(const CancelToken& token);
+
     /// The steps since the start.
     std::uint64_t steps() const;
     /// Why stepTogether couldn't join frames like the last one into a batch, or "" if it could.
     std::string batchObstacle() const;
 
 private:
-    class Impl;
-    friend struct StreamAccess;
+    friend class Net;
 
-    std::unique_ptr<Impl> impl_;
+    explicit Stream(std::unique_ptr<engine::NetworkStream> impl);
+    /// An InputError if the stream is closed.
+    engine::NetworkStream& impl() const;
+    static std::vector<engine::NetworkStream*> implsOf(const std::vector<Stream*>& streams);
+
+    std::unique_ptr<engine::NetworkStream> impl_;
 };
 
 /// The pairs that a stream would find with the first input as its frame. An input with no partner is left out.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <gyre/tensor.hpp>
+#include <gyre/tensor_file.hpp>
 
 #include <opencv2/core.hpp>
 
@@ -15,11 +16,5 @@ GYRE_API Tensor toTensor(const cv::Mat& mat);
 /// there a scalar is 1 x 1 and a vector a column; bool becomes CV_8U; and 64-bit and unsigned 32-bit integers become
 /// CV_32S, which is an UnsupportedError if a value doesn't fit.
 GYRE_API cv::Mat toMat(const Tensor& tensor);
-
-/// Reads a NumPy .npy file, of any order and endianness, or an ONNX TensorProto if the name ends in .pb.
-GYRE_API Tensor readTensor(const std::string& path);
-
-/// Writes a .npy file, whole or not at all.
-GYRE_API void writeTensor(const std::string& path, const Tensor& tensor);
 
 }  // namespace gyre

@@ -1,0 +1,116 @@
+#pragma once
+
+#include <gyre/layer.hpp>
+
+#include "dnn/layers/blobs.hpp"
+#include "graph/graph.hpp"
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+namespace gyre {
+
+struct UserLayer;
+
+/// A Net as cv::dnn shows it: numbered layers, joined by pins, to which more can be added. It begins from an imported
+/// model, which may be empty, and makes the model that the engine runs.
+class LayerGraph {
+public:
+    /// An input or an output of a layer.
+    struct Pin {
+        int layer = -1;
+        int index = 0;
+    };
+
+    struct Entry {
+        enum class Kind { Inputs, Node, Output, Added };
+
+        Kind kind;
+        std::string name;
+        std::string type;
+        /// The output that feeds each input, or no layer.
+        std::vector<Pin> sources{};
+        /// An added layer has them once the model is built.
+        std::vector<engine::ValueId> outputs{};
+        /// A Node's position in the imported graph.
+        size_t node = 0;
+
+        /// Made on demand, unless it was added or is a user's.
+        cv::Ptr<Layer> layer{};
+        std::shared_ptr<UserLayer> user{};
+        /// What the model was built from: the graph of one of gyre's classes, or else the layer's blobs.
+        std::shared_ptr<const engine::Model> graph{};
+        BlobSnapshot snapshot{};
+        /// The caller has just been given the layer, and may write into its blobs.
+        bool isExposed = false;
+    };
+
+    explicit LayerGraph(engine::Model imported);
+
+    /// For another Net. It shares the added layers and the users', but not the copies of imported weights.
+    LayerGraph clone() const;
+
+    /// Its inputs are the Net's.
+    const engine::Model& imported() const { return imported_; }
+    const std::vector<Entry>& entries() const { return entries_; }
+    /// An InputError if there is none.
+    const Entry& entry(int id) const;
+    /// The layer that has this name or computes this tensor, or -1.
+    int find(const std::string& name) const;
+    /// The same, with an InputError for -1.
+    int require(const std::string& name) const;
+    /// The layers whose outputs are the Net's.
+    std::vector<int> unconnected() const;
+    /// The constants that an imported node reads.
+    std::vector<engine::ValueId> constantsOf(int id) const;
+
+    cv::Ptr<Layer> expose(int id);
+    int add(const std::string& name, const std::string& type, LayerParams& params);
+    /// The output that addLayerToPrev continues from.
+    Pin last() const;
+    Pin outputPin(const std::string& alias) const;
+    Pin inputPin(const std::string& alias) const;
+    void connect(Pin from, Pin to);
+    void nameInputs(const std::vector<std::string>& names);
+
+    /// Whether the model must be built again. It is cheap, unless layers have just been exposed.
+    bool isStale();
+    engine::Model build();
+
+    /// In the built model: all the outputs of an added layer, or one by its pin. Empty for any other name.
+    std::vector<engine::ValueId> addedValues(const std::string& name) const;
+    /// The first output of the added user's layer that a name refers to, if it hasn't yet said how many it has.
+    std::optional<engine::ValueId> uncountedOutput(const std::string& name) const;
+
+private:
+    int append(Entry entry);
+    void importNodes();
+    void importOutputs();
+    void addInputs(size_t count);
+    /// Of a tensor, a layer or "layer.port".
+    std::optional<Pin> findPin(const std::string& alias, bool isInput) const;
+
+    bool hasChanged(Entry& entry);
+    std::vector<size_t> blobInputs(const Entry& entry) const;
+    void takeBlobs(Entry& entry);
+    std::vector<int> addedInOrder() const;
+    void lower(Entry& entry, size_t requiredOutputs, engine::Model& model);
+
+    engine::Model imported_;
+    std::vector<Entry> entries_;
+    std::unordered_map<std::string, int> idsByName_;
+    std::unordered_map<std::string, Pin> pinsByTensor_;
+    /// The layer for each of the imported model's outputs.
+    std::vector<int> importedOutputs_;
+    size_t firstAdded_ = 0;
+    /// The values from here on that are constants stand for blobs that the caller has changed.
+    size_t firstReplacement_ = imported_.values.size();
+    /// The entries that have a layer object.
+    std::vector<int> watched_;
+    bool isEdited_ = false;
+};
+
+}  // namespace gyre

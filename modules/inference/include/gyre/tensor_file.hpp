@@ -1,0 +1,15 @@
+#pragma once
+
+#include <gyre/tensor.hpp>
+
+#include <string>
+
+namespace gyre {
+
+/// Reads a NumPy .npy file, of any order and endianness, or an ONNX TensorProto if the name ends in .pb.
+GYRE_API Tensor readTensor(const std::string& path);
+
+/// Writes a .npy file, whole or not at all.
+GYRE_API void writeTensor(const std::string& path, const Tensor& tensor);
+
+}  // namespace gyre
