@@ -1,5 +1,6 @@
 #include "core/layer.hpp"
 
+#include "core/axes.hpp"
 #include "core/memory.hpp"
 
 namespace gyre::engine {
@@ -18,6 +19,10 @@ std::vector<Tensor> Layer::forwardDynamic(const DynamicArgs& /*args*/) {
 BackendChoice Layer::initCUDA(Device& /*device*/, const Inputs& /*in*/, const Outputs& /*out*/) {
     return {.declinedBecause = "the operator has no CUDA node"};
 }
+
+AxisMap Layer::describeAxes(const Inputs& /*in*/, const Outputs& /*out*/) const { return {}; }
+
+std::optional<Recurrence> Layer::recurrence() const { return std::nullopt; }
 
 void LayerWithoutForward::forward(const ForwardArgs& /*args*/) {
     failUnsupported("the layer asked for outputs that it can't compute");

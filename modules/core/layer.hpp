@@ -15,6 +15,8 @@ namespace gyre::engine {
 class BackendNode;
 class Layer;
 class SubgraphRunner;
+struct AxisMap;
+struct Recurrence;
 
 /// How a layer reads an input. The scheduler converts whatever doesn't already have that layout.
 enum class Access : uint8_t {
@@ -130,6 +132,13 @@ public:
     virtual std::vector<Tensor> forwardDynamic(const DynamicArgs& args);
 
     virtual BackendChoice initCUDA(Device& device, const Inputs& in, const Outputs& out);
+
+    /// After getMemoryShapes: how the axes of the outputs follow from those of the inputs (see core/axes.hpp). Streams
+    /// and batches rest on it. The default, which is always safe, says that the layer mixes every axis.
+    virtual AxisMap describeAxes(const Inputs& in, const Outputs& out) const;
+
+    /// For a layer that hands a state from step to step: where its steps and that state lie. It needs no shapes.
+    virtual std::optional<Recurrence> recurrence() const;
 
     /// Describes this layer as a function of input `link`, if it is that simple.
     virtual std::optional<Pointwise> asPointwise(const Inputs& /*in*/, size_t /*link*/) const { return std::nullopt; }

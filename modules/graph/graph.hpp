@@ -22,6 +22,10 @@ inline constexpr ValueId kNoValue = -1;
 struct Value {
     std::string name;
     WeightPtr constant{};
+    /// These two hold for every run, and are set by annotate. The type is Undefined where it is unknown, the shape is
+    /// absent where the rank is, and an unknown size is -1.
+    DataType type = DataType::Undefined;
+    std::optional<Shape> shape{};
 };
 
 /// A graph's input or output, with as much as the model declares about it.
