@@ -15,6 +15,7 @@ target_link_libraries(gyre_cuda4dnn PUBLIC gyre_core)
 target_compile_options(gyre_cuda4dnn PRIVATE $<$<OR:$<CONFIG:Release>,$<CONFIG:>>:$<$<COMPILE_LANGUAGE:CXX>:-O2>>)
 
 if(GYRE_HAS_CUDA)
+  gyre_precompile(gyre_cuda4dnn standard)
   target_include_directories(gyre_cuda4dnn SYSTEM PUBLIC
     ${CUDAToolkit_INCLUDE_DIRS} ${GYRE_CUBLAS_INCLUDE_DIR} ${GYRE_CUDNN_INCLUDE_DIR})
   # Where to look for the libraries if the loader doesn't find them.

@@ -16,6 +16,8 @@ file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(gyre_test_support STATIC ${support_sources})
 gyre_set_test_options(gyre_test_support)
 target_compile_options(gyre_test_support PRIVATE -O0)
+gyre_precompile(gyre_test_support tests)
+set_source_files_properties(support/main.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 set_source_files_properties(support/files.cpp PROPERTIES COMPILE_DEFINITIONS
   "GYRE_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\";GYRE_BINARY_DIR=\"${PROJECT_BINARY_DIR}\"")
 
@@ -37,6 +39,7 @@ foreach(folder IN LISTS folders)
   target_link_libraries(${program} PRIVATE gyre_test_support gyre_test_reference)
   gyre_set_test_options(${program})
   target_compile_options(${program} PRIVATE -O0)
+  gyre_reuse_precompiled(${program} gyre_test_support)
   # A folder's own needs, such as further libraries for ${program}.
   include(${CMAKE_CURRENT_SOURCE_DIR}/${folder}/program.cmake OPTIONAL)
 

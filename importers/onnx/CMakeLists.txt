@@ -11,7 +11,7 @@ add_custom_command(
   DEPENDS ${generated}/gyre_onnx.proto
   WORKING_DIRECTORY ${generated})
 
-gyre_add_module(importer PUBLIC gyre_graph PRIVATE protobuf::libprotobuf-lite)
+gyre_add_module(importer OPTIMISE -O1 PRECOMPILE protobuf PUBLIC gyre_graph PRIVATE protobuf::libprotobuf-lite)
 target_sources(gyre_importer PRIVATE ${generated}/gyre_onnx.pb.cc)
 target_include_directories(gyre_importer SYSTEM PRIVATE ${generated})
 set_source_files_properties(${generated}/gyre_onnx.pb.cc PROPERTIES COMPILE_OPTIONS -w)

@@ -1,1 +1,1 @@
-gyre_add_module(graph PUBLIC gyre_core)
+gyre_add_module(graph OPTIMISE -O1 PUBLIC gyre_core)

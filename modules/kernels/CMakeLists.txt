@@ -1,4 +1,4 @@
-gyre_add_module(kernels PUBLIC gyre_core PRIVATE hwy::hwy)
+gyre_add_module(kernels OPTIMISE -O3 PRECOMPILE simd PUBLIC gyre_core PRIVATE hwy::hwy)
 target_compile_options(gyre_kernels PRIVATE -ffp-contract=fast)
 
 # Instrumented, an unrolled register tile takes minutes to compile. So nothing is unrolled or (as Highway has it where

@@ -26,6 +26,7 @@ add_library(gyre_cuda_tests OBJECT ${tests} ../layers/recurrent/nodes.cpp ../cas
 find_package(nlohmann_json REQUIRED)
 target_link_libraries(gyre_cuda_tests PRIVATE nlohmann_json::nlohmann_json)
 gyre_set_cuda_test_options(gyre_cuda_tests -O0)
+gyre_reuse_precompiled(gyre_cuda_tests gyre_test_support)
 
 if(GYRE_HAS_CUDA)
   add_executable(test_cuda4dnn)

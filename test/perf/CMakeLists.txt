@@ -1,8 +1,11 @@
 # Each source is a benchmark: changing_widths.cpp gives perf_changing_widths. None is a test, since times are noisy.
+# They are built only when asked for, by name or as the target `benchmarks`.
+add_custom_target(benchmarks)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 foreach(source IN LISTS sources)
   cmake_path(GET source STEM name)
-  add_executable(perf_${name} ${source})
+  add_executable(perf_${name} EXCLUDE_FROM_ALL ${source})
+  add_dependencies(benchmarks perf_${name})
   gyre_set_test_options(perf_${name})
   target_compile_options(perf_${name} PRIVATE -O1)
 endforeach()

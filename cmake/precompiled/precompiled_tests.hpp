@@ -1,0 +1,13 @@
+#include "precompiled_opencv.hpp"
+
+#ifndef __clang_analyzer__
+#if __has_include(<catch2/catch_test_macros.hpp>)
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#else
+#include <catch2/catch.hpp>
+#endif
+
+#include <filesystem>
+#include <thread>
+#endif
