@@ -75,7 +75,7 @@ public:
           padsMask_(node.opset() >= 24) {
         const int64_t mode = node.integer("qk_matmul_output_mode", 0);
         if (mode < 0 || mode > 3) failModel("the attribute qk_matmul_output_mode is {}, expected 0 to 3", mode);
-        reported_ = static_cast<Stage>(mode);
+        reported_ = static_cast<ScorePoint>(mode);
         // The softmax has the precision of Q, and float32 at the least.
         const int64_t precision = node.integer("softmax_precision", 1);
         if (precision != 1 && precision != 10 && precision != 11 && precision != 16) {
@@ -128,7 +128,7 @@ private:
     enum Input { Q, K, V, Mask, PastKey, PastValue, Lengths };
     enum Output { Y, PresentKey, PresentValue, Scores };
     enum Internal { Workers, Bias };
-    enum class Stage { Product, Capped, Masked, Softmax };
+    enum class ScorePoint { Product, Capped, Masked, Softmax };
 
     /// Everything as [batch, heads, steps, size]. The mask's strides are 0 where it broadcasts.
     struct Heads {
@@ -263,8 +263,8 @@ private:
         const int64_t width = reported.present() ? heads_.keyCount() : visibleKeys(args.in, sample, first + count - 1);
         auto* scores = reinterpret_cast<T*>(scratch);
         std::byte* packing = scratch + scoreBytes(heads_);
-        const auto report = [&](Stage stage) {
-            if (!reported.present() || stage != reported_) return;
+        const auto report = [&](ScorePoint point) {
+            if (!reported.present() || point != reported_) return;
             const Strides& strides = reported.strides;
             std::copy_n(scores, count * width,
                         reported.as<T>() + sample * strides[0] + head * strides[1] + first * width);
@@ -274,14 +274,14 @@ private:
             scale_ ? *scale_ : 1 / std::sqrt(static_cast<double>(std::max<int64_t>(heads_.q.shape[3], 1)));
         multiply(rowsOf<T>({heads_.q, args.in[Q].data}, sample, head, first, count),
                  rowsOf<T>(keys, sample, keyHead, 0, width).transposed(), scale, scores, width, packing);
-        report(Stage::Product);
+        report(ScorePoint::Product);
         if (softcap_ > 0)
             kernels::activate({Activation::Kind::ScaledTanh, softcap_, 1 / softcap_}, scores, scores, count * width);
-        report(Stage::Capped);
+        report(ScorePoint::Capped);
         for (int64_t row = 0; row < count; ++row) applyMasks(args, block, first + row, scores + row * width, width);
-        report(Stage::Masked);
+        report(ScorePoint::Masked);
         softmaxOrZeros(scores, count, width);
-        report(Stage::Softmax);
+        report(ScorePoint::Softmax);
         const Strides& strides = heads_.y.strides;
         multiply(Matrix<T>{scores, count, width}, rowsOf<T>(values, sample, keyHead, 0, width), 1,
                  args.out[Y].as<T>() + sample * strides[0] + head * strides[1] + first * strides[2], strides[2],
@@ -313,7 +313,7 @@ private:
     float softcap_;
     bool causal_;
     bool padsMask_;
-    Stage reported_;
+    ScorePoint reported_;
     Heads heads_;
 };
 

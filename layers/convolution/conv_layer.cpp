@@ -79,19 +79,19 @@ MemoryShapes ConvLayer::getMemoryShapes(const Inputs& in) const {
     checkedTotal(sizes);
     MemoryShapes shapes{.internals = std::vector<size_t>(InternalCount),
                         .access = {converts ? Access::Dense : Access::Strided, Access::Dense}};
-    stages_.clear();
+    convs_.clear();
     if (sizes.total() > 0) {
         if (in[X].total() == 0) dropEmptyInput(shape);
-        stages_.push_back({.shape = std::move(shape)});
+        convs_.push_back({.shape = std::move(shape)});
         if (converts) shapes.internals[ConvertedInput] = TensorSpec(type, in[X].shape).byteSize();
         if (type == DataType::Float32) {
             planFloat32(in, shapes);
         } else {
-            const int64_t doubles = kernels::Float64Convolution::scratchDoubles(stages_[0].shape);
+            const int64_t doubles = kernels::Float64Convolution::scratchDoubles(convs_[0].shape);
             shapes.internals[Scratch] = static_cast<size_t>(doubles) * sizeof(double);
         }
     }
-    shapes.outputs = {outputOf(type, sizes, stages_.empty() ? ConvolutionMethod::Direct : stages_[0].method)};
+    shapes.outputs = {outputOf(type, sizes, convs_.empty() ? ConvolutionMethod::Direct : convs_[0].method)};
     return shapes;
 }
 
@@ -100,50 +100,50 @@ TensorSpec ConvLayer::outputOf(DataType type, const Shape& sizes, ConvolutionMet
     return attributes_.inDataFormat({type, sizes, isDense ? denseStrides(sizes) : channelsLastStrides(sizes)});
 }
 
-kernels::ConvolutionOptions ConvLayer::optionsFor(const Stage& stage, const Settings& settings) const {
+kernels::ConvolutionOptions ConvLayer::optionsFor(const FusedConv& conv, const Settings& settings) const {
     const bool onCpu = settings.device == nullptr;
     return {.threads = settings.threads,
             .allowWinograd = !settings.saveMemory && onCpu,
             .allowDenseOutput = attributes_.dataFormat == DataFormat::NCHW && onCpu,
-            .weightsAreConstant = stage.weightsAreConstant};
+            .weightsAreConstant = conv.weightsAreConstant};
 }
 
 void ConvLayer::planFloat32(const Inputs& in, MemoryShapes& shapes) const {
-    Stage& stage = stages_[0];
-    ConvolutionShape& shape = stage.shape;
-    stage.weightsAreConstant = in.isKnown(W) && shape.channels > 0;
+    FusedConv& conv = convs_[0];
+    ConvolutionShape& shape = conv.shape;
+    conv.weightsAreConstant = in.isKnown(W) && shape.channels > 0;
     const bool isChannelsFirst = attributes_.dataFormat == DataFormat::NCHW;
     const bool canConvert = in[X].type == DataType::Float32;
-    const kernels::ConvolutionOptions options = optionsFor(stage, in.settings());
+    const kernels::ConvolutionOptions options = optionsFor(conv, in.settings());
     shape.simplify();
-    stage.method = kernels::methodCosts(shape, options).front().method;
-    if (shape.channels > 0 && !readsAsItLies(shape, stage.method)) {
+    conv.method = kernels::methodCosts(shape, options).front().method;
+    if (shape.channels > 0 && !readsAsItLies(shape, conv.method)) {
         if (canConvert) {
             shapes.access[X] = isChannelsFirst ? Access::ChannelsLast : Access::Dense;
             const Strides strides = isChannelsFirst ? channelsLastStrides(in[X].shape) : denseStrides(in[X].shape);
             shape = attributes_.describe({in[X].type, in[X].shape, strides}, in[W]);
             shape.simplify();
         } else {
-            stage.method = ConvolutionMethod::Direct;
+            conv.method = ConvolutionMethod::Direct;
         }
     }
-    stage.weightLayout = attributes_.weightLayout(shape, stage.method);
-    if (in.has(B)) stage.epilogue.addBias(B);
-    if (in.has(S)) stage.epilogue.scaleBy(S);
-    kernel_ = kernels::ConvolutionKernel::create(stage.method, shape, options);
+    conv.weightLayout = attributes_.weightLayout(shape, conv.method);
+    if (in.has(B)) conv.epilogue.addBias(B);
+    if (in.has(S)) conv.epilogue.scaleBy(S);
+    kernel_ = kernels::ConvolutionKernel::create(conv.method, shape, options);
 
     shapes.inPlaceInputs = AbsorbedEpilogue::inPlaceInputs(in);
     shapes.internals[Scratch] = scratchBytes(kernel_->scratchFloats(), in);
-    if (stage.weightsAreConstant) {
+    if (conv.weightsAreConstant) {
         shapes.access[W] = Access::Packed;
     } else {
-        shapes.internals[RunTimeWeights] = stage.weightLayout.packedBytes();
+        shapes.internals[RunTimeWeights] = conv.weightLayout.packedBytes();
     }
 }
 
 bool ConvLayer::absorb(const Inputs& in, const TensorSpec& out, const Follower& follower,
                        std::vector<size_t>& internals) {
-    if (stages_.empty() || isPooled_ || out.type != DataType::Float32) return false;
+    if (convs_.empty() || isPooled_ || out.type != DataType::Float32) return false;
     const bool onCpu = in.settings().device == nullptr;
     if (const auto* pooling = dynamic_cast<const PoolingFollower*>(&follower.layer)) {
         return onCpu && !follower.in.wantsOutput(1) && joinPooling(in, pooling->poolingOf(follower.in), internals);
@@ -152,14 +152,13 @@ bool ConvLayer::absorb(const Inputs& in, const TensorSpec& out, const Follower& 
         return onCpu && follower.link == X && follower.output.type == out.type && join(in, *next, internals);
     }
     const size_t channelAxis = attributes_.dataFormat == DataFormat::NCHW ? 1 : 3;
-    return stages_.back().epilogue.absorb(in, out, channelAxis, follower);
+    return convs_.back().epilogue.absorb(in, out, channelAxis, follower);
 }
 
-bool ConvLayer::paysToJoin(const Stage& next, int threads) const {
+bool ConvLayer::paysToJoin(const FusedConv& next, int threads) const {
     using kernels::SeparableConvolution;
-    const Stage& last = stages_.back();
-    if (stages_.size() == 1 && last.method == ConvolutionMethod::Direct &&
-        next.method == ConvolutionMethod::Depthwise) {
+    const FusedConv& last = convs_.back();
+    if (convs_.size() == 1 && last.method == ConvolutionMethod::Direct && next.method == ConvolutionMethod::Depthwise) {
         return SeparableConvolution::paysBefore(last.shape, next.shape, threads);
     }
     return last.method == ConvolutionMethod::Depthwise && next.method == ConvolutionMethod::Direct &&
@@ -167,57 +166,57 @@ bool ConvLayer::paysToJoin(const Stage& next, int threads) const {
 }
 
 bool ConvLayer::join(const Inputs& in, const ConvLayer& next, std::vector<size_t>& internals) {
-    if (next.stages_.empty() || next.attributes_.dataFormat != attributes_.dataFormat) return false;
-    const Stage& last = stages_.back();
-    const Stage& added = next.stages_[0];
+    if (next.convs_.empty() || next.attributes_.dataFormat != attributes_.dataFormat) return false;
+    const FusedConv& last = convs_.back();
+    const FusedConv& added = next.convs_[0];
     if (!last.weightsAreConstant || !added.weightsAreConstant || last.epilogue.hasResidual() ||
         !paysToJoin(added, in.settings().threads)) {
         return false;
     }
     // The follower's inputs after X are appended to this layer's.
-    stages_.push_back(added);
-    stages_.back().weightInput += in.size() - 1;
-    stages_.back().epilogue.shiftInputs(in.size() - 1);
-    const size_t middle = stages_[0].method == ConvolutionMethod::Depthwise ? 0 : 1;
-    joined_.emplace(middle > 0 ? &stages_[0].shape : nullptr, stages_[middle].shape,
-                    middle + 1 < stages_.size() ? &stages_.back().shape : nullptr, in.settings().threads);
+    convs_.push_back(added);
+    convs_.back().weightInput += in.size() - 1;
+    convs_.back().epilogue.shiftInputs(in.size() - 1);
+    const size_t middle = convs_[0].method == ConvolutionMethod::Depthwise ? 0 : 1;
+    joined_.emplace(middle > 0 ? &convs_[0].shape : nullptr, convs_[middle].shape,
+                    middle + 1 < convs_.size() ? &convs_.back().shape : nullptr, in.settings().threads);
     internals[Scratch] = scratchBytes(joined_->scratchFloats(), in);
     return true;
 }
 
 bool ConvLayer::joinPooling(const Inputs& in, const kernels::Pooling& pooling, std::vector<size_t>& internals) {
-    const Stage& stage = stages_[0];
-    if (joined_ || stage.method != ConvolutionMethod::Direct || stage.epilogue.hasResidual() ||
-        attributes_.dataFormat != DataFormat::NCHW || !kernels::PooledConvolution::pays(stage.shape, pooling)) {
+    const FusedConv& conv = convs_[0];
+    if (joined_ || conv.method != ConvolutionMethod::Direct || conv.epilogue.hasResidual() ||
+        attributes_.dataFormat != DataFormat::NCHW || !kernels::PooledConvolution::pays(conv.shape, pooling)) {
         return false;
     }
-    kernel_ = std::make_shared<kernels::PooledConvolution>(stage.shape, pooling, in.settings().threads);
+    kernel_ = std::make_shared<kernels::PooledConvolution>(conv.shape, pooling, in.settings().threads);
     internals[Scratch] = scratchBytes(kernel_->scratchFloats(), in);
     isPooled_ = true;
     return true;
 }
 
 void ConvLayer::finalize(const Inputs& in, const Outputs& /*out*/) {
-    for (Stage& stage : stages_) {
-        if (stage.weightsAreConstant) packWeights(stage, *in[stage.weightInput].weight);
+    for (FusedConv& conv : convs_) {
+        if (conv.weightsAreConstant) packWeights(conv, *in[conv.weightInput].weight);
     }
 }
 
-void ConvLayer::packWeights(Stage& stage, const Weight& weight) const {
+void ConvLayer::packWeights(FusedConv& conv, const Weight& weight) const {
     if (joined_ || kernel_->preparedFloats() == 0) {
-        const auto matrices = PackedMatrices::of(weight, stage.weightLayout);
-        stage.operands.weights = (*matrices)[0];
-        stage.packed = matrices;
+        const auto matrices = PackedMatrices::of(weight, conv.weightLayout);
+        conv.operands.weights = (*matrices)[0];
+        conv.packed = matrices;
         return;
     }
     const WeightFormat format{.name = "prepared for convolution",
-                              .parameters = {kernels::vectorLanes(), static_cast<int64_t>(stage.method),
+                              .parameters = {kernels::vectorLanes(), static_cast<int64_t>(conv.method),
                                              static_cast<int64_t>(attributes_.weightOrder)}};
     const auto prepared = weight.packed<PreparedWeights>(format, [&](const Tensor& plain) {
-        return std::make_shared<PreparedWeights>(plain, stage.weightLayout, *kernel_);
+        return std::make_shared<PreparedWeights>(plain, conv.weightLayout, *kernel_);
     });
-    stage.operands = prepared->operands();
-    stage.packed = prepared;
+    conv.operands = prepared->operands();
+    conv.packed = prepared;
 }
 
 void ConvLayer::forward(const ForwardArgs& args) {
@@ -231,14 +230,13 @@ void ConvLayer::forward(const ForwardArgs& args) {
 
     const FlushSubnormals flush;
     std::array<kernels::ConvolutionOperands, 3> operands;
-    for (size_t index = 0; index < stages_.size(); ++index) {
-        const Stage& stage = stages_[index];
-        operands[index] = {stage.operands.weights, stage.operands.prepared,
-                           stage.epilogue.bind(in, stage.shape.filters)};
+    for (size_t index = 0; index < convs_.size(); ++index) {
+        const FusedConv& conv = convs_[index];
+        operands[index] = {conv.operands.weights, conv.operands.prepared, conv.epilogue.bind(in, conv.shape.filters)};
     }
-    if (!stages_[0].weightsAreConstant) {
+    if (!convs_[0].weightsAreConstant) {
         auto* const packed = static_cast<float*>(args.internals[RunTimeWeights]);
-        operands[0].weights = stages_[0].weightLayout.pack(in[W].as<const float>(), packed, args.pool);
+        operands[0].weights = convs_[0].weightLayout.pack(in[W].as<const float>(), packed, args.pool);
     }
     auto* const scratch = static_cast<float*>(args.internals[Scratch]);
     auto* const output = args.out[0].as<float>();
@@ -247,7 +245,7 @@ void ConvLayer::forward(const ForwardArgs& args) {
 }
 
 void ConvLayer::forwardFloat64(const ForwardArgs& args, const void* input) const {
-    const ConvolutionShape& shape = stages_[0].shape;
+    const ConvolutionShape& shape = convs_[0].shape;
     const MatrixLayout layout = attributes_.weightLayout(shape, ConvolutionMethod::Direct);
     // The blocks of a transposed convolution's matrix are interleaved, which is how this kernel takes them.
     const kernels::Matrix<double> weights{args.in[W].as<const double>(), layout.depth,
@@ -270,7 +268,7 @@ BackendChoice ConvLayer::initCUDA(Device& device, const Inputs& in, const Output
                                   .window = slidesOf(shape.axes),
                                   .groups = shape.groups,
                                   .transposed = shape.transposed};
-    if (!stages_.empty()) convolution.epilogue = stages_[0].epilogue.describe(in, shape.filters);
+    if (!convs_.empty()) convolution.epilogue = convs_[0].epilogue.describe(in, shape.filters);
     return device.makeNode(convolution, in, out);
 }
 
@@ -281,7 +279,7 @@ std::string ConvLayer::kernelName() const {
 
 int64_t ConvLayer::flops(const Inputs& /*in*/, const Outputs& /*out*/) const {
     double total = 0;
-    for (const Stage& stage : stages_) total += 2 * stage.shape.multiplications();
+    for (const FusedConv& conv : convs_) total += 2 * conv.shape.multiplications();
     return clampedCount(total);
 }
 

@@ -29,7 +29,7 @@ private:
     enum Internal { Scratch, RunTimeWeights, ConvertedInput, InternalCount };
 
     /// One convolution: the layer's own, or one that it has absorbed.
-    struct Stage {
+    struct FusedConv {
         kernels::ConvolutionShape shape;
         kernels::ConvolutionMethod method = kernels::ConvolutionMethod::Direct;
         MatrixLayout weightLayout{};
@@ -43,24 +43,24 @@ private:
     };
 
     void checkTypes(const Inputs& in) const;
-    /// Completes the first stage, and the answer's access and internals.
+    /// Completes the first convolution, and the answer's access and internals.
     void planFloat32(const Inputs& in, MemoryShapes& shapes) const;
-    kernels::ConvolutionOptions optionsFor(const Stage& stage, const Settings& settings) const;
+    kernels::ConvolutionOptions optionsFor(const FusedConv& conv, const Settings& settings) const;
     TensorSpec outputOf(DataType type, const Shape& sizes, kernels::ConvolutionMethod method) const;
-    /// Whether it would pay to join `next` to the last stage.
-    bool paysToJoin(const Stage& next, int threads) const;
+    /// Whether it would pay to join `next` to the last convolution.
+    bool paysToJoin(const FusedConv& next, int threads) const;
     bool join(const Inputs& in, const ConvLayer& next, std::vector<size_t>& internals);
     bool joinPooling(const Inputs& in, const kernels::Pooling& pooling, std::vector<size_t>& internals);
-    void packWeights(Stage& stage, const Weight& weight) const;
+    void packWeights(FusedConv& conv, const Weight& weight) const;
     void forwardFloat64(const ForwardArgs& args, const void* input) const;
 
     ConvAttributes attributes_;
 
     // The layout of the output depends on the method, so getMemoryShapes chooses it, and keeps it for the other calls.
     /// Empty where the output is.
-    mutable std::vector<Stage> stages_;
+    mutable std::vector<FusedConv> convs_;
     mutable std::shared_ptr<const kernels::ConvolutionKernel> kernel_;
-    /// Takes the kernel's place where there are several stages.
+    /// Takes the kernel's place where there are several convolutions.
     std::optional<kernels::SeparableConvolution> joined_;
     bool isPooled_ = false;
 };

@@ -132,9 +132,9 @@ Contraction::Contraction(const Inputs& in, const std::vector<Labels>& inputLabel
         product = contract(left, sumAllBut(terms[k], kept + left.labels), kept);
     }
     output_ = sumAllBut(product, outputLabels).arranged(outputLabels);
-    isView_ = stages_.empty();
-    // The last stage writes the output instead.
-    if (!isView_) scratchBytes_ = stages_.back().result.position;
+    isView_ = operations_.empty();
+    // The last operation writes the output instead.
+    if (!isView_) scratchBytes_ = operations_.back().result.position;
 }
 
 Contraction::Term Contraction::inputTerm(const Inputs& in, size_t index, const Labels& labels) {
@@ -167,22 +167,23 @@ Shape Contraction::shapeOf(const Labels& labels) const {
     return shape;
 }
 
-Contraction::Term Contraction::addStage(Work work, const Term& left, const Term& right, size_t scratchBytes,
-                                        const Labels& labels, const TensorSpec& result) {
+Contraction::Term Contraction::addOperation(Work work, const Term& left, const Term& right, size_t scratchBytes,
+                                            const Labels& labels, const TensorSpec& result) {
     const auto reserve = [&](size_t bytes) {
         const Place place{false, scratchBytes_};
         scratchBytes_ = checkedAdd(scratchBytes_, roundUp(static_cast<int64_t>(bytes), kAlignment));
         return place;
     };
-    stages_.push_back({std::move(work), left.place, right.place, reserve(scratchBytes), reserve(result.byteSize())});
-    return {labels, result, stages_.back().result};
+    operations_.push_back(
+        {std::move(work), left.place, right.place, reserve(scratchBytes), reserve(result.byteSize())});
+    return {labels, result, operations_.back().result};
 }
 
 Contraction::Term Contraction::denseCopy(const Term& term, const Labels& order) {
     const TensorSpec dense(term.spec.type, shapeOf(order));
     const auto work = [copy = kernels::StridedCopy(term.arranged(order), dense)](
                           const void* x, const void*, void* y, void*, ThreadPool& pool) { copy.run(x, y, pool); };
-    return addStage(work, term, term, 0, order, dense);
+    return addOperation(work, term, term, 0, order, dense);
 }
 
 Contraction::Term Contraction::sumAllBut(Term term, const Labels& kept) {
@@ -195,7 +196,7 @@ Contraction::Term Contraction::sumAllBut(Term term, const Labels& kept) {
     const auto work = [sum](const void* x, const void*, void* y, void* scratch, ThreadPool& pool) {
         sum.run(x, y, scratch, pool);
     };
-    return addStage(work, term, term, sum.scratchBytes(), rest, kernels::reducedSpec(term.spec, axes, false));
+    return addOperation(work, term, term, sum.scratchBytes(), rest, kernels::reducedSpec(term.spec, axes, false));
 }
 
 Contraction::Term Contraction::contract(const Term& left, const Term& right, const Labels& kept) {
@@ -221,7 +222,7 @@ Contraction::Term Contraction::multiplyElements(const Term& left, const Term& ri
         const void* const addresses[] = {a, b};
         chain.run(addresses, y, pool);
     };
-    return addStage(work, left, right, 0, order, product);
+    return addOperation(work, left, right, 0, order, product);
 }
 
 Contraction::Term Contraction::multiplyMatrices(Term left, Term right, const Labels& batch, const Labels& rows,
@@ -239,8 +240,8 @@ Contraction::Term Contraction::multiplyMatrices(Term left, Term right, const Lab
                                  asMatrices(left, rows, depth),
                                  asMatrices(right, depth, columns)};
     const Labels order = batch + rows + columns;
-    return addStage(product, left, right, checkedMultiply(product.workerBytes(), threads_), order,
-                    {product.type, shapeOf(order)});
+    return addOperation(product, left, right, checkedMultiply(product.workerBytes(), threads_), order,
+                        {product.type, shapeOf(order)});
 }
 
 void Contraction::run(const ForwardArgs& args) const {
@@ -248,11 +249,12 @@ void Contraction::run(const ForwardArgs& args) const {
         return place.isInput ? args.in[place.position].data
                              : static_cast<std::byte*>(args.internals[0]) + place.position;
     };
-    // Without stages, an input is empty.
-    if (stages_.empty()) std::memset(args.out[0].data, 0, output_.byteSize());
-    for (const Stage& stage : stages_) {
-        void* result = &stage == &stages_.back() ? args.out[0].data : address(stage.result);
-        stage.work(address(stage.left), address(stage.right), result, address(stage.scratch), args.pool);
+    // Without operations, an input is empty.
+    if (operations_.empty()) std::memset(args.out[0].data, 0, output_.byteSize());
+    for (const Operation& operation : operations_) {
+        void* result = &operation == &operations_.back() ? args.out[0].data : address(operation.result);
+        operation.work(address(operation.left), address(operation.right), result, address(operation.scratch),
+                       args.pool);
     }
 }
 

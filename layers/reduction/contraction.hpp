@@ -47,15 +47,15 @@ private:
     using Work =
         std::function<void(const void* left, const void* right, void* result, void* scratch, ThreadPool& pool)>;
 
-    struct Stage {
+    struct Operation {
         Work work;
         Place left, right, scratch, result;
     };
 
     Term inputTerm(const Inputs& in, size_t index, const Labels& labels);
     Shape shapeOf(const Labels& labels) const;
-    Term addStage(Work work, const Term& left, const Term& right, size_t scratchBytes, const Labels& labels,
-                  const TensorSpec& result);
+    Term addOperation(Work work, const Term& left, const Term& right, size_t scratchBytes, const Labels& labels,
+                      const TensorSpec& result);
     Term denseCopy(const Term& term, const Labels& order);
     Term sumAllBut(Term term, const Labels& kept);
     Term contract(const Term& left, const Term& right, const Labels& kept);
@@ -66,7 +66,7 @@ private:
     /// By label.
     std::vector<int64_t> sizes_;
     int threads_ = 1;
-    std::vector<Stage> stages_;
+    std::vector<Operation> operations_;
     TensorSpec output_;
     bool isView_ = false;
     int64_t scratchBytes_ = 0;

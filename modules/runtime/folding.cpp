@@ -18,15 +18,15 @@ size_t chargeFor(std::span<const TensorSpec> outputs) {
 
 }  // namespace
 
-bool Folder::admit(std::span<const TensorSpec> outputs) {
+bool ShapeFolder::admit(std::span<const TensorSpec> outputs) {
     const size_t bytes = chargeFor(outputs);
-    if (bytes > kMostBytesOfNode || draft_.foldedBytes + bytes > kMostBytesOfStage) return false;
-    draft_.foldedBytes += bytes;
+    if (bytes > kMostBytesOfNode || builder_.foldedBytes + bytes > kMostBytesOfStage) return false;
+    builder_.foldedBytes += bytes;
     return true;
 }
 
-std::vector<WeightPtr> Folder::evaluate(DraftStep& draftStep, std::span<const TensorSpec> outputs) {
-    Step& step = draftStep.step;
+std::vector<WeightPtr> ShapeFolder::evaluate(PendingStep& pending, std::span<const TensorSpec> outputs) {
+    Step& step = pending.step;
     std::vector<Tensor> results;
     bool hasWork = false;
     for (const TensorSpec& spec : outputs) {
@@ -39,11 +39,11 @@ std::vector<WeightPtr> Folder::evaluate(DraftStep& draftStep, std::span<const Te
         const Outputs out(step.outputs);
         step.layer->finalize(in, out);
         for (size_t k = 0; k < step.inputs.size(); ++k) {
-            if (draftStep.reads[k] != kNone) step.inputs[k].data = addressOf(draftStep.reads[k]);
+            if (pending.reads[k] != kNone) step.inputs[k].data = addressOf(pending.reads[k]);
         }
         std::vector<std::shared_ptr<void>> scratch;
-        for (const size_t bytes : draftStep.internals) {
-            checkMemory(bytes, draft_.options.settings.memoryLimit);
+        for (const size_t bytes : pending.internals) {
+            checkMemory(bytes, builder_.options.settings.memoryLimit);
             step.internals.push_back(scratch.emplace_back(allocateBytes(bytes)).get());
         }
         step.layer->forward({in, out, step.internals, pool_});
@@ -51,20 +51,20 @@ std::vector<WeightPtr> Folder::evaluate(DraftStep& draftStep, std::span<const Te
 
     std::vector<WeightPtr> values;
     for (size_t k = 0; k < outputs.size(); ++k) {
-        if (!outputs[k].isDense()) results[k] = draft_.copyNow(step.outputs[k], denseStrides(outputs[k].shape));
+        if (!outputs[k].isDense()) results[k] = builder_.copyNow(step.outputs[k], denseStrides(outputs[k].shape));
         values.push_back(outputs[k].present() ? makeWeight(results[k]) : nullptr);
     }
     return values;
 }
 
-WeightPtr Folder::evaluateView(SlotId source, const TensorSpec& spec, int64_t elementOffset) {
+WeightPtr ShapeFolder::evaluateView(SlotId source, const TensorSpec& spec, int64_t elementOffset) {
     const TensorView view(spec, static_cast<char*>(addressOf(source)) + byteOffset(spec, elementOffset));
-    return makeWeight(draft_.copyNow(view, denseStrides(spec.shape)));
+    return makeWeight(builder_.copyNow(view, denseStrides(spec.shape)));
 }
 
-void* Folder::addressOf(SlotId slot) {
-    const BufferId buffer = draft_.bufferOf(slot);
-    return draft_.buffers[buffer].constant.data();
+void* ShapeFolder::addressOf(SlotId slot) {
+    const BufferId buffer = builder_.bufferOf(slot);
+    return builder_.buffers[buffer].constant.data();
 }
 
 }  // namespace gyre::engine

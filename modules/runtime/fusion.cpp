@@ -6,7 +6,7 @@ namespace gyre::engine {
 namespace {
 
 /// Offers `follower`, whose input `link` is the producer's output. If the producer accepts, it takes over the tensors.
-bool absorbInto(DraftStep& producer, DraftStep& follower, size_t link) {
+bool absorbInto(PendingStep& producer, PendingStep& follower, size_t link) {
     const Inputs followerInputs = follower.step.layerInputs();
     const Follower offer{*follower.step.layer, followerInputs, link, follower.step.outputs[0], follower.internals};
     Step& step = producer.step;
@@ -27,19 +27,19 @@ bool absorbInto(DraftStep& producer, DraftStep& follower, size_t link) {
 
 }  // namespace
 
-void fuseIntoProducer(Draft& draft, DraftStep& follower) {
+void fuseIntoProducer(StageBuilder& builder, PendingStep& follower) {
     // Each entry is a step and the input that it feeds.
-    std::pmr::vector<std::pair<int32_t, size_t>> candidates(&draft.memory);
+    std::pmr::vector<std::pair<int32_t, size_t>> candidates(&builder.memory);
     for (size_t link = 0; link < follower.reads.size(); ++link) {
         if (follower.reads[link] == kNone) continue;
-        const Slot& slot = draft.slots[follower.reads[link]];
+        const Slot& slot = builder.slots[follower.reads[link]];
         if (slot.producer != kNone && slot.readers == 1) candidates.emplace_back(slot.producer, link);
     }
     // The latest comes first: it moves least, so its inputs are likeliest to be in cache still.
     std::ranges::sort(candidates, std::greater());
 
     for (const auto& [index, link] : candidates) {
-        DraftStep& producer = draft.steps[index];
+        PendingStep& producer = builder.steps[index];
         if (!absorbInto(producer, follower, link)) continue;
         follower = std::exchange(producer, {});
         return;

@@ -40,34 +40,34 @@ struct Place {
 
 class Placer {
 public:
-    Placer(Draft& draft, Stage& stage) : draft_(draft), steps_(draft.steps), stage_(stage) {}
+    Placer(StageBuilder& builder, Stage& stage) : builder_(builder), steps_(builder.steps), stage_(stage) {}
 
     /// Shapes may have been all that anyone wanted of a step.
     void dropIdleSteps() {
-        std::vector<bool> isRead(draft_.buffers.size());
+        std::vector<bool> isRead(builder_.buffers.size());
         const auto matters = [&](SlotId slot) {
-            if (slot == kNone || draft_.slots[slot].spec.total() == 0) return false;
-            const BufferId buffer = draft_.slots[slot].buffer;
-            return isRead[buffer] || draft_.buffers[buffer].base != kArenaBase;
+            if (slot == kNone || builder_.slots[slot].spec.total() == 0) return false;
+            const BufferId buffer = builder_.slots[slot].buffer;
+            return isRead[buffer] || builder_.buffers[buffer].base != kArenaBase;
         };
         for (size_t index = steps_.size(); index-- > 0;) {
-            DraftStep& step = steps_[index];
+            PendingStep& step = steps_[index];
             if (!endsStage(index) && !std::ranges::any_of(step.writes, matters)) {
                 step.step.node = nullptr;
                 continue;
             }
             for (const SlotId slot : step.reads) {
                 if (slot == kNone) continue;
-                const auto buffer = static_cast<size_t>(draft_.bufferOf(slot));
+                const auto buffer = static_cast<size_t>(builder_.bufferOf(slot));
                 if (buffer < isRead.size()) isRead[buffer] = true;
             }
         }
-        std::erase_if(steps_, [](const DraftStep& step) { return step.step.node == nullptr; });
+        std::erase_if(steps_, [](const PendingStep& step) { return step.step.node == nullptr; });
     }
 
     void place() {
         findLifetimes();
-        for (size_t index = 0; draft_.options.inPlace && index < steps_.size(); ++index) {
+        for (size_t index = 0; builder_.options.inPlace && index < steps_.size(); ++index) {
             overwriteInput(index);
             gatherInputs(steps_[index]);
         }
@@ -75,13 +75,13 @@ public:
         size_t total = stage_.arenaBytes;
         for (const TensorSpec& output : stage_.outputs) total += output.byteSize();
         for (const Stage::Register& entry : stage_.registers) total += entry.bytes;
-        checkMemory(total, draft_.options.settings.memoryLimit);
-        stage_.baseCount = static_cast<size_t>(draft_.nextRegister);
+        checkMemory(total, builder_.options.settings.memoryLimit);
+        stage_.baseCount = static_cast<size_t>(builder_.nextRegister);
     }
 
     void finalize(bool blameModel, ThreadPool& pool) {
         // On a device that waits for prepareForDevice, which knows the steps that stay on the CPU.
-        const bool onCpu = draft_.options.settings.device == nullptr;
+        const bool onCpu = builder_.options.settings.device == nullptr;
         const std::vector<std::exception_ptr> faults =
             onCpu ? finalizeLargeSteps(pool) : std::vector<std::exception_ptr>();
         for (size_t index = 0; index < steps_.size(); ++index) {
@@ -113,9 +113,9 @@ private:
         return stage_.ending != Stage::Ending::Finished && index + 1 == steps_.size();
     }
 
-    static void finalize(DraftStep& draft) {
-        Step& step = draft.step;
-        if (!std::exchange(draft.isFinalized, true) && step.layer)
+    static void finalize(PendingStep& pending) {
+        Step& step = pending.step;
+        if (!std::exchange(pending.isFinalized, true) && step.layer)
             step.layer->finalize(step.layerInputs(), Outputs(step.outputs));
     }
 
@@ -139,7 +139,7 @@ private:
     }
 
     void findLifetimes() {
-        usages_.resize(draft_.buffers.size());
+        usages_.resize(builder_.buffers.size());
         firstInternals_.reserve(steps_.size());
         const auto touch = [&](BufferId buffer, size_t index) {
             usages_[buffer].first = std::min(usages_[buffer].first, index);
@@ -148,13 +148,13 @@ private:
         for (size_t index = 0; index < steps_.size(); ++index) {
             for (const auto* slots : {&steps_[index].reads, &steps_[index].writes}) {
                 for (const SlotId slot : *slots) {
-                    if (slot != kNone) touch(draft_.slots[slot].buffer, index);
+                    if (slot != kNone) touch(builder_.slots[slot].buffer, index);
                 }
             }
             firstInternals_.push_back(internals_.size());
             for (const size_t bytes : steps_[index].internals) {
                 try {
-                    checkMemory(bytes, draft_.options.settings.memoryLimit);
+                    checkMemory(bytes, builder_.options.settings.memoryLimit);
                 } catch (...) {
                     rethrowAt(steps_[index].step);
                 }
@@ -180,10 +180,10 @@ private:
 
     /// The arena buffer that the slot has to itself, or kNone.
     BufferId movableRoot(SlotId slot) {
-        if (slot == kNone || !draft_.fillsBuffer(slot) || draft_.slots[slot].spec.total() == 0) return kNone;
-        const BufferId root = find(draft_.slots[slot].buffer).root;
-        const Buffer& buffer = draft_.buffers[root];
-        return buffer.base == kArenaBase && buffer.bytes == draft_.slots[slot].spec.byteSize() ? root : kNone;
+        if (slot == kNone || !builder_.fillsBuffer(slot) || builder_.slots[slot].spec.total() == 0) return kNone;
+        const BufferId root = find(builder_.slots[slot].buffer).root;
+        const Buffer& buffer = builder_.buffers[root];
+        return buffer.base == kArenaBase && buffer.bytes == builder_.slots[slot].spec.byteSize() ? root : kNone;
     }
 
     void moveInto(BufferId buffer, BufferId holder, int64_t offset) {
@@ -194,9 +194,9 @@ private:
     }
 
     void overwriteInput(size_t index) {
-        const DraftStep& step = steps_[index];
+        const PendingStep& step = steps_[index];
         if (step.inPlaceInputs == 0 || step.writes.empty() || step.writes[0] == kNone) return;
-        const Slot& output = draft_.slots[step.writes[0]];
+        const Slot& output = builder_.slots[step.writes[0]];
         const auto mayOverwrite = [&](size_t input) {
             const TensorSpec& spec = step.step.inputs[input];
             return input < 32 && (step.inPlaceInputs >> input & 1) != 0 && spec.type == output.spec.type &&
@@ -207,7 +207,7 @@ private:
             bool isFree = root != kNone && usages_[root].last == index;
             for (size_t other = 0; isFree && other < step.reads.size(); ++other) {
                 const SlotId slot = step.reads[other];
-                isFree = slot == kNone || find(draft_.slots[slot].buffer).root != root || mayOverwrite(other);
+                isFree = slot == kNone || find(builder_.slots[slot].buffer).root != root || mayOverwrite(other);
             }
             if (isFree) {
                 moveInto(root, output.buffer, 0);
@@ -216,9 +216,9 @@ private:
         }
     }
 
-    void gatherInputs(const DraftStep& step) {
+    void gatherInputs(const PendingStep& step) {
         for (size_t input = 0; input < step.inputOffsets.size(); ++input) {
-            const Slot& output = draft_.slots[step.writes[0]];
+            const Slot& output = builder_.slots[step.writes[0]];
             const BufferId root = movableRoot(step.reads[input]);
             const TensorSpec& spec = step.step.inputs[input];
             if (root == kNone || root == output.buffer || spec.type != output.spec.type ||
@@ -236,10 +236,10 @@ private:
         for (auto id = static_cast<BufferId>(usages_.size()); id-- > 0;) {
             Usage& usage = usages_[id];
             if (usage.first == kNever || usage.holder != kNone) continue;
-            Buffer& buffer = draft_.buffers[id];
+            Buffer& buffer = builder_.buffers[id];
             if (buffer.base == kConstantBase) {
                 stage_.constants.push_back(buffer.constant);
-            } else if (buffer.base == kArenaBase && !draft_.options.shareArena) {
+            } else if (buffer.base == kArenaBase && !builder_.options.shareArena) {
                 buffer.base = addRegister(buffer.bytes);
             } else if (buffer.base == kArenaBase) {
                 usage.nextStarting = std::exchange(starting[usage.first], id);
@@ -249,11 +249,11 @@ private:
         ArenaLayout layout;
         for (size_t index = 0; index < steps_.size(); ++index) {
             for (BufferId id = starting[index]; id != kNone; id = usages_[id].nextStarting) {
-                usages_[id].offset = static_cast<int64_t>(layout.take(draft_.buffers[id].bytes));
+                usages_[id].offset = static_cast<int64_t>(layout.take(builder_.buffers[id].bytes));
             }
             layOutInternals(index, layout);
             for (BufferId id = ending[index]; id != kNone; id = usages_[id].nextEnding) {
-                layout.giveBack(static_cast<size_t>(usages_[id].offset), draft_.buffers[id].bytes);
+                layout.giveBack(static_cast<size_t>(usages_[id].offset), builder_.buffers[id].bytes);
             }
         }
         stage_.arenaBytes = layout.totalBytes();
@@ -264,7 +264,7 @@ private:
     }
 
     void layOutInternals(size_t index, ArenaLayout& layout) {
-        if (!draft_.options.shareArena) {
+        if (!builder_.options.shareArena) {
             for (Internal& internal : internalsOf(index)) internal.base = addRegister(internal.bytes);
             return;
         }
@@ -277,7 +277,7 @@ private:
     }
 
     BaseId addRegister(size_t bytes) {
-        stage_.registers.push_back({draft_.takeRegister(), bytes});
+        stage_.registers.push_back({builder_.takeRegister(), bytes});
         return stage_.registers.back().base;
     }
 
@@ -286,7 +286,7 @@ private:
         const auto bindViews = [&](std::vector<TensorView>& views, const std::vector<SlotId>& slots) {
             for (size_t k = 0; k < slots.size(); ++k) {
                 if (slots[k] == kNone) continue;
-                const Slot& slot = draft_.slots[slots[k]];
+                const Slot& slot = builder_.slots[slots[k]];
                 bind(views[k].data, slot.buffer, slot.offset);
                 if (slot.weight) stage_.weights.push_back(slot.weight);
             }
@@ -312,7 +312,7 @@ private:
 
     void bind(void*& pointer, BufferId id, int64_t offset) {
         const Place place = find(id);
-        Buffer& buffer = draft_.buffers[place.root];
+        Buffer& buffer = builder_.buffers[place.root];
         offset += place.offset + usages_[place.root].offset;
         if (buffer.base == kConstantBase) {
             pointer = static_cast<char*>(buffer.constant.data()) + offset;
@@ -321,8 +321,8 @@ private:
         bindingOf(buffer.base).offsets.emplace_back(&pointer, offset);
     }
 
-    Draft& draft_;
-    std::vector<DraftStep>& steps_;
+    StageBuilder& builder_;
+    std::vector<PendingStep>& steps_;
     Stage& stage_;
     std::vector<Usage> usages_;
     std::vector<Internal> internals_;
@@ -334,8 +334,8 @@ private:
 
 }  // namespace
 
-void place(Draft& draft, Stage& stage, bool blameModel, ThreadPool& pool) {
-    Placer placer(draft, stage);
+void place(StageBuilder& builder, Stage& stage, bool blameModel, ThreadPool& pool) {
+    Placer placer(builder, stage);
     placer.dropIdleSteps();
     placer.place();
     placer.finalize(blameModel, pool);

@@ -97,7 +97,7 @@ void Scheduler::run(std::span<const TensorView> inputs, std::span<Tensor> output
     try {
         executor_->begin(inputs, addresses_, exchange);
         runStages(inputs, outputs, pool);
-        executor_->finish(*trail_.back());
+        executor_->finish(*lastRun_.back());
     } catch (...) {
         executor_->workspace().waitQuietly();
         throw;
@@ -107,12 +107,12 @@ void Scheduler::run(std::span<const TensorView> inputs, std::span<Tensor> output
 void Scheduler::runStages(std::span<const TensorView> inputs, std::span<Tensor> outputs, ThreadPool& pool) {
     const auto startTime = std::chrono::steady_clock::now();
     const uint64_t startTicks = readTicks();
-    trail_.clear();
+    lastRun_.clear();
 
     for (const PlanCache::Entry* entry = firstStage(inputs, pool);;) {
         // Each trip of a Loop or Scan passes here, even if its body has no step.
         CancelScope::check(CancelScope::current());
-        Stage& stage = *trail_.emplace_back(entry->stage);
+        Stage& stage = *lastRun_.emplace_back(entry->stage);
         prepareMemory(stage, outputs);
         if (executor_) {
             executor_->run(stage, addresses_, pool);
@@ -133,13 +133,13 @@ void Scheduler::runStages(std::span<const TensorView> inputs, std::span<Tensor> 
 }
 
 std::vector<TensorSpec> Scheduler::outputSpecs(std::span<const TensorView> inputs, ThreadPool& pool) {
-    trail_ = {firstStage(inputs, pool)->stage};
-    return trail_[0]->outputs;
+    lastRun_ = {firstStage(inputs, pool)->stage};
+    return lastRun_[0]->outputs;
 }
 
 void Scheduler::forEachStep(FunctionRef<void(const Step&, double)> visit) const {
     const auto report = [&](const Step& step) { visit(step, static_cast<double>(step.ticks) * millisecondsPerTick_); };
-    for (const auto& stage : trail_) {
+    for (const auto& stage : lastRun_) {
         std::ranges::for_each(stage->steps, report);
         if (stage->ending == Stage::Ending::Dynamic) report(stage->last);
     }
@@ -154,7 +154,7 @@ size_t Scheduler::ownBytes() const {
     return bytes;
 }
 
-const PlanCache::Entry* Scheduler::plan(const Frontier& start, size_t depth, ThreadPool& pool) {
+const PlanCache::Entry* Scheduler::plan(const StageStart& start, size_t depth, ThreadPool& pool) {
     std::shared_ptr<Stage> stage = planStage(*program_, start, options_, pool, millisecondsPerTick_ == 0);
     if (executor_) {
         prepareForDevice(*stage, *program_, options_, program_->hasFixedShapes && depth == 0);
@@ -171,7 +171,7 @@ const PlanCache::Entry* Scheduler::firstStage(std::span<const TensorView> inputs
     }
     if (const auto* entry = cache_.find()) return entry;
 
-    Frontier start;
+    StageStart start;
     for (size_t k = 0; k < inputs.size(); ++k) {
         if (!program_->readsInput(k)) continue;
         const VariableId variable = program_->inputs[k];
@@ -190,9 +190,9 @@ const PlanCache::Entry* Scheduler::stageAfterValue(const PlanCache::Entry& previ
 
     Tensor value = TensorStorage::uninitialized(needed.type, needed.shape);
     if (!value.empty()) std::memcpy(value.data(), needed.data, needed.byteSize());
-    Frontier start = stage.next;
+    StageStart start = stage.next;
     start.values.push_back({.variable = stage.results[0].variable, .weight = makeWeight(value)});
-    return plan(start, trail_.size(), pool);
+    return plan(start, lastRun_.size(), pool);
 }
 
 const PlanCache::Entry* Scheduler::stageAfterDynamicStep(const PlanCache::Entry& previous, ThreadPool& pool) {
@@ -213,13 +213,13 @@ const PlanCache::Entry* Scheduler::stageAfterDynamicStep(const PlanCache::Entry&
     }
     if (const auto* entry = cache_.find()) return entry;
 
-    Frontier start = stage.next;
+    StageStart start = stage.next;
     for (size_t k = 0; k < results.size(); ++k) {
         if (results[k].type() == DataType::Undefined) continue;
         start.values.push_back(stage.results[k]);
         start.values.back().spec = TensorSpec(results[k].type(), results[k].shape());
     }
-    return plan(start, trail_.size(), pool);
+    return plan(start, lastRun_.size(), pool);
 }
 
 std::vector<Tensor> Scheduler::runDynamicStep(Step& step, ThreadPool& pool) {

@@ -59,7 +59,7 @@ private:
     };
 
     void runStages(std::span<const TensorView> inputs, std::span<Tensor> outputs, ThreadPool& pool);
-    const PlanCache::Entry* plan(const Frontier& start, size_t depth, ThreadPool& pool);
+    const PlanCache::Entry* plan(const StageStart& start, size_t depth, ThreadPool& pool);
     const PlanCache::Entry* firstStage(std::span<const TensorView> inputs, ThreadPool& pool);
     const PlanCache::Entry* stageAfterValue(const PlanCache::Entry& previous, ThreadPool& pool);
     const PlanCache::Entry* stageAfterDynamicStep(const PlanCache::Entry& previous, ThreadPool& pool);
@@ -77,7 +77,7 @@ private:
     std::vector<Register> registers_;
     std::unordered_map<const Node*, Subgraphs> subgraphs_;
     /// The stages of the last run.
-    std::vector<std::shared_ptr<Stage>> trail_;
+    std::vector<std::shared_ptr<Stage>> lastRun_;
     /// 0 until a run has ended.
     double millisecondsPerTick_ = 0;
 };

@@ -36,7 +36,7 @@ struct LiveValue {
 };
 
 /// Where a stage begins.
-struct Frontier {
+struct StageStart {
     size_t position = 0;
     std::vector<LiveValue> values{};
 };
@@ -100,7 +100,7 @@ struct Stage {
     std::vector<TensorSpec> outputs;
     Step last;
     /// What the next stage begins with, except `results`, which the run completes.
-    Frontier next;
+    StageStart next;
     std::vector<LiveValue> results;
     /// Bit k has a float32 result k narrowed to float16.
     uint64_t narrowedResults = 0;

@@ -31,9 +31,9 @@ struct Sample {
 };
 
 /// Hands out aligned arrays from a block of memory, or only counts their bytes.
-class Carver {
+class BumpAllocator {
 public:
-    explicit Carver(void* memory = nullptr) : memory_(static_cast<char*>(memory)) {}
+    explicit BumpAllocator(void* memory = nullptr) : memory_(static_cast<char*>(memory)) {}
 
     template <typename T>
     T* take(int64_t count) {
@@ -56,7 +56,7 @@ template <typename T>
 struct Workspace {
     using Row = ProductRow<T>;
 
-    Workspace(const Problem& problem, const Schedule& schedule, Carver& memory)
+    Workspace(const Problem& problem, const Schedule& schedule, BumpAllocator& memory)
         : stateStride(strideFor(blocksOf(problem.units))),
           sumStride(strideFor(problem.gates * blocksOf(problem.units))),
           gatheredStride(strideFor(blocksOf(problem.inputSize))) {
@@ -123,7 +123,7 @@ struct Call {
 template <typename T>
 class Scan {
 public:
-    Scan(const Call& call, int64_t direction, int64_t group, Carver memory, ThreadPool& pool)
+    Scan(const Call& call, int64_t direction, int64_t group, BumpAllocator memory, ThreadPool& pool)
         : problem_(call.problem),
           schedule_(call.schedule),
           weights_(call.weights),
@@ -453,7 +453,7 @@ private:
 
 template <typename T>
 size_t workspaceBytes(const Problem& problem, const Schedule& schedule) {
-    Carver counter;
+    BumpAllocator counter;
     const Workspace<T> workspace(problem, schedule, counter);
     return counter.used();
 }
@@ -472,7 +472,7 @@ void runScans(const Call& call, void* scratch, ThreadPool& pool) {
     const auto runTask = [&](int64_t task, void* memory, ThreadPool& helpers) {
         const int64_t first = task < groups ? 0 : 1;
         for (int64_t direction = first; direction < first + directionsPerTask(call.problem); ++direction) {
-            Scan<T>(call, direction, task - first * groups, Carver(memory), helpers).run();
+            Scan<T>(call, direction, task - first * groups, BumpAllocator(memory), helpers).run();
         }
     };
     if (!call.schedule.scansInParallel) {

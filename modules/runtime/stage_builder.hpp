@@ -9,7 +9,7 @@
 
 namespace gyre::engine {
 
-/// Positions in Draft::slots and Draft::buffers, or kNone.
+/// Positions in StageBuilder::slots and StageBuilder::buffers, or kNone.
 using SlotId = int32_t;
 using BufferId = int32_t;
 inline constexpr int32_t kNone = -1;
@@ -45,7 +45,7 @@ Strides stridesFor(const Shape& shape, Access access);
 bool givesItsInput(const Slot& input, const MemoryShapes& views);
 int64_t byteOffset(const TensorSpec& view, int64_t elementOffset);
 
-struct DraftStep {
+struct PendingStep {
     /// Moves what placement needs out of the layer's answer.
     void takeNeeds(MemoryShapes& shapes);
 
@@ -63,8 +63,8 @@ struct DraftStep {
 };
 
 /// A stage whose tensors have shapes and layouts, but no places.
-struct Draft {
-    Draft(const Program& source, const PlanOptions& choices);
+struct StageBuilder {
+    StageBuilder(const Program& source, const PlanOptions& choices);
 
     SlotId addKnown(WeightPtr weight);
     /// A slot in a new buffer, which must be within the memory limit.
@@ -90,16 +90,16 @@ struct Draft {
 
     const Program& program;
     const PlanOptions& options;
-    /// For the many small things that last as long as the draft: malloc is the largest cost of planning.
+    /// For the many small things that last as long as the builder: malloc is the largest cost of planning.
     std::pmr::monotonic_buffer_resource memory;
     /// A deque, so that references survive additions.
     std::pmr::deque<Slot> slots{&memory};
     std::vector<Buffer> buffers;
-    std::vector<DraftStep> steps;
+    std::vector<PendingStep> steps;
     /// Whether each base is in use.
     std::vector<bool> takenBases;
     BaseId nextRegister = firstRegister(program);
-    /// Of the values that Folder counts.
+    /// Of the values that ShapeFolder counts.
     size_t foldedBytes = 0;
 
 private:

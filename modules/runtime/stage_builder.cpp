@@ -1,4 +1,4 @@
-#include "runtime/draft.hpp"
+#include "runtime/stage_builder.hpp"
 
 #include "core/memory.hpp"
 
@@ -31,13 +31,13 @@ int64_t byteOffset(const TensorSpec& view, int64_t elementOffset) {
     return view.total() == 0 ? 0 : elementOffset * static_cast<int64_t>(sizeOf(view.type));
 }
 
-void DraftStep::takeNeeds(MemoryShapes& shapes) {
+void PendingStep::takeNeeds(MemoryShapes& shapes) {
     internals = std::move(shapes.internals);
     inPlaceInputs = shapes.inPlaceInputs;
     inputOffsets = std::move(shapes.inputOffsets);
 }
 
-Draft::Draft(const Program& source, const PlanOptions& choices) : program(source), options(choices) {
+StageBuilder::StageBuilder(const Program& source, const PlanOptions& choices) : program(source), options(choices) {
     // A stage may be a small part of a long program.
     constexpr size_t kMostReserved = 256;
     const size_t expected = std::min(program.instructions.size(), kMostReserved);
@@ -45,46 +45,46 @@ Draft::Draft(const Program& source, const PlanOptions& choices) : program(source
     buffers.reserve(4 * expected);
 }
 
-SlotId Draft::addKnown(WeightPtr weight) {
+SlotId StageBuilder::addKnown(WeightPtr weight) {
     const TensorSpec spec(weight->type(), weight->shape());
     return addSlot({.spec = spec, .weight = std::move(weight)});
 }
 
-SlotId Draft::addComputed(const TensorSpec& spec) {
+SlotId StageBuilder::addComputed(const TensorSpec& spec) {
     checkMemory(spec.byteSize(), options.settings.memoryLimit);
     return addSlot({.spec = spec, .buffer = addBuffer({.bytes = spec.byteSize()})});
 }
 
-SlotId Draft::addView(SlotId source, const TensorSpec& spec, int64_t elementOffset) {
+SlotId StageBuilder::addView(SlotId source, const TensorSpec& spec, int64_t elementOffset) {
     const int64_t offset = slots[source].offset + byteOffset(spec, elementOffset);
     return addSlot({.spec = spec, .buffer = bufferOf(source), .offset = offset});
 }
 
-BufferId Draft::addBuffer(Buffer buffer) {
+BufferId StageBuilder::addBuffer(Buffer buffer) {
     buffers.push_back(std::move(buffer));
     return static_cast<BufferId>(buffers.size() - 1);
 }
 
-TensorView Draft::view(SlotId slot) const {
+TensorView StageBuilder::view(SlotId slot) const {
     if (slot == kNone) return {};
     TensorView result(slots[slot].spec, nullptr);
     result.weight = slots[slot].weight.get();
     return result;
 }
 
-BufferId Draft::bufferOf(SlotId slot) {
+BufferId StageBuilder::bufferOf(SlotId slot) {
     Slot& entry = slots[slot];
     if (entry.buffer == kNone) entry.buffer = addBuffer({.base = kConstantBase, .constant = entry.weight->plain()});
     return entry.buffer;
 }
 
-bool Draft::fillsBuffer(SlotId slot) const {
+bool StageBuilder::fillsBuffer(SlotId slot) const {
     const Slot& entry = slots[slot];
     return entry.buffer != kNone && entry.offset == 0 && entry.spec.byteSize() == buffers[entry.buffer].bytes &&
            entry.spec.isCompact();
 }
 
-SlotId Draft::withStrides(SlotId slot, const Strides& strides, std::string_view reader) {
+SlotId StageBuilder::withStrides(SlotId slot, const Strides& strides, std::string_view reader) {
     const Slot& source = slots[slot];
     if (const SlotId found = findVariant(slot, source.spec.type, strides); found != kNone) return found;
     const TensorSpec target(source.spec.type, source.spec.shape, strides);
@@ -98,7 +98,7 @@ SlotId Draft::withStrides(SlotId slot, const Strides& strides, std::string_view 
     return addVariant(slot, addSlot({.spec = target, .buffer = buffer, .weight = source.weight}));
 }
 
-SlotId Draft::withType(SlotId slot, DataType type, std::string_view reader) {
+SlotId StageBuilder::withType(SlotId slot, DataType type, std::string_view reader) {
     if (slots[slot].spec.type == type) return slot;
     if (slots[slot].weight) return addKnown(slots[slot].weight->convertedTo(type));
     const Strides strides = slots[slot].spec.compactStrides();
@@ -109,21 +109,21 @@ SlotId Draft::withType(SlotId slot, DataType type, std::string_view reader) {
     return type == DataType::Float16 ? converted : addVariant(slot, converted);
 }
 
-SlotId Draft::copy(SlotId slot, const TensorSpec& target, std::string_view reader) {
+SlotId StageBuilder::copy(SlotId slot, const TensorSpec& target, std::string_view reader) {
     bufferOf(slot);
-    DraftStep draft{.step = conversionStep(reader), .reads = {slot}};
-    draft.step.inputs = {view(slot)};
+    PendingStep pending{.step = conversionStep(reader), .reads = {slot}};
+    pending.step.inputs = {view(slot)};
     try {
-        draft.writes = {addComputed(target)};
+        pending.writes = {addComputed(target)};
     } catch (...) {
-        rethrowAt(draft.step);
+        rethrowAt(pending.step);
     }
-    draft.step.outputs = {view(draft.writes[0])};
-    steps.push_back(std::move(draft));
+    pending.step.outputs = {view(pending.writes[0])};
+    steps.push_back(std::move(pending));
     return steps.back().writes[0];
 }
 
-Tensor Draft::copyNow(const TensorView& source, const Strides& strides) const {
+Tensor StageBuilder::copyNow(const TensorView& source, const Strides& strides) const {
     Tensor result = TensorStorage::uninitialized(source.type, source.shape);
     if (result.empty()) return result;
     const TensorView target(TensorSpec(source.type, source.shape, strides), result.data());
@@ -135,29 +135,29 @@ Tensor Draft::copyNow(const TensorView& source, const Strides& strides) const {
     return result;
 }
 
-BaseId Draft::takeRegister() {
+BaseId StageBuilder::takeRegister() {
     while (static_cast<size_t>(nextRegister) < takenBases.size() && takenBases[nextRegister]) ++nextRegister;
     return nextRegister++;
 }
 
-SlotId Draft::addSlot(Slot slot) {
+SlotId StageBuilder::addSlot(Slot slot) {
     slots.push_back(std::move(slot));
     return static_cast<SlotId>(slots.size() - 1);
 }
 
-SlotId Draft::findVariant(SlotId slot, DataType type, const Strides& strides) const {
+SlotId StageBuilder::findVariant(SlotId slot, DataType type, const Strides& strides) const {
     while (slot != kNone && (slots[slot].spec.type != type || !slots[slot].spec.hasStrides(strides))) {
         slot = slots[slot].nextVariant;
     }
     return slot;
 }
 
-SlotId Draft::addVariant(SlotId slot, SlotId variant) {
+SlotId StageBuilder::addVariant(SlotId slot, SlotId variant) {
     slots[variant].nextVariant = std::exchange(slots[slot].nextVariant, variant);
     return variant;
 }
 
-Step Draft::conversionStep(std::string_view reader) const {
+Step StageBuilder::conversionStep(std::string_view reader) const {
     const Node& node = program.conversion;
     return {.layer = node.prototype->instantiate(),
             .context = {.info = &node.op->info, .settings = &options.settings},
