@@ -50,9 +50,11 @@ public:
         }
         packed = packed.convertedTo(form.type);
         block_ = device.upload(packed.data(), packed.byteSize());
+        bytes_ = packed.byteSize();
     }
 
     void* data() const { return block_.get(); }
+    size_t byteSize() const override { return bytes_; }
 
 private:
     /// All that decides the bytes, which is too much for a WeightFormat.
@@ -80,6 +82,7 @@ private:
 
     std::string key_;
     std::shared_ptr<void> block_;
+    size_t bytes_ = 0;
 };
 
 class ConvolutionNode final : public CudaNode {

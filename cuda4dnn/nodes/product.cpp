@@ -79,7 +79,8 @@ private:
         return weight.packed<engine::UploadedWeight>(
             {.name = "uploaded as float16", .device = &device}, [&](const Tensor& plain) {
                 const Tensor halves = plain.convertedTo(type_);
-                return std::make_shared<engine::UploadedWeight>(device.upload(halves.data(), halves.byteSize()));
+                return std::make_shared<engine::UploadedWeight>(device.upload(halves.data(), halves.byteSize()),
+                                                                halves.byteSize());
             });
     }
 

@@ -55,7 +55,10 @@ bool suitsLibrary(const Work& work, const Site& site) {
 
 /// All of a layer's weights where cuDNN wants them.
 struct LibraryWeights final : engine::PackedWeight {
+    size_t byteSize() const override { return bytes; }
+
     std::shared_ptr<void> space;
+    size_t bytes = 0;
     /// It is cached with R, under the addresses of these forms of W and B. While it lives, no others can take those.
     std::shared_ptr<const void> others[2];
 };
@@ -97,6 +100,7 @@ public:
         : own_(std::move(own)), work_(work), rnn_(std::move(rnn)), weights_(std::move(weights)) {}
 
     const std::shared_ptr<void>& weights() const { return weights_; }
+    size_t weightBytes() const { return rnn_.weightBytes(); }
     void share(std::shared_ptr<void> weights) { weights_ = std::move(weights); }
 
     std::string kernelName() const override { return rnn_.isPersistent() ? "cuDNN, persistent" : "cuDNN"; }
@@ -265,14 +269,14 @@ public:
             {static_cast<int64_t>(*verdict_), static_cast<int64_t>(form_.mode), form_.half, form_.directions,
              work_.recurrent.unitStride, reinterpret_cast<intptr_t>(w.get()), reinterpret_cast<intptr_t>(b.get())},
             &site_.device};
-        const auto shared =
-            site_.in[work_.recurrent.position].weight->packed<LibraryWeights>(format, [&](const Tensor&) {
-                const auto weights = std::make_shared<LibraryWeights>();
-                weights->space = winner_->weights();
-                weights->others[0] = w;
-                weights->others[1] = b;
-                return weights;
-            });
+        const auto shared = site_.in[work_.recurrent.position].weight->derived<LibraryWeights>(format, [&] {
+            const auto weights = std::make_shared<LibraryWeights>();
+            weights->space = winner_->weights();
+            weights->bytes = winner_->weightBytes();
+            weights->others[0] = w;
+            weights->others[1] = b;
+            return weights;
+        });
         winner_->share(shared->space);
         return winner_;
     }

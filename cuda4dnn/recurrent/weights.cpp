@@ -40,7 +40,8 @@ GateRows::GateRows(const Work& work, const Work::Gates& gates, DataType type, co
          pair(gates.firsts[2], gates.firsts[3])},
         &site.device};
     constant_ = site.in[gates.position].weight->packed<engine::UploadedWeight>(format, [&](const Tensor& plain) {
-        const auto rows = std::make_shared<engine::UploadedWeight>(site.device.allocate(packed.byteSize()));
+        const auto rows =
+            std::make_shared<engine::UploadedWeight>(site.device.allocate(packed.byteSize()), packed.byteSize());
         PackKernel kernel = pack_;
         kernel.target.data = rows->data();
         site.device.withTrialQueue([&](CudaQueue& queue) { packConstant(kernel, plain, queue); });

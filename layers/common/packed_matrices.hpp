@@ -40,6 +40,7 @@ public:
 
     kernels::Panels operator[](int64_t index) const;
 
+    size_t byteSize() const override { return layout_.packedBytes(); }
     bool canUnpack() const override { return true; }
     void unpack(Tensor& plain) const override;
 

@@ -14,22 +14,24 @@ namespace {
 using kernels::ConvolutionMethod;
 using kernels::ConvolutionShape;
 
-/// The panels of a weight, with the further form that a kernel derives from them.
+/// The further form that a kernel derives from a weight's panels, such as Winograd's transformed filters.
 class PreparedWeights final : public PackedWeight {
 public:
-    PreparedWeights(const Tensor& plain, const MatrixLayout& layout, const kernels::ConvolutionKernel& kernel)
-        : panels_(plain, layout),
-          prepared_(allocateBytes(static_cast<size_t>(kernel.preparedFloats()) * sizeof(float))) {
-        kernel.prepare(panels_[0], static_cast<float*>(prepared_.get()));
+    PreparedWeights(std::shared_ptr<const PackedMatrices> panels, const kernels::ConvolutionKernel& kernel)
+        : panels_(std::move(panels)),
+          bytes_(static_cast<size_t>(kernel.preparedFloats()) * sizeof(float)),
+          prepared_(allocateBytes(bytes_)) {
+        kernel.prepare((*panels_)[0], static_cast<float*>(prepared_.get()));
     }
 
-    kernels::ConvolutionOperands operands() const { return {panels_[0], static_cast<const float*>(prepared_.get())}; }
-
-    bool canUnpack() const override { return true; }
-    void unpack(Tensor& plain) const override { panels_.unpack(plain); }
+    kernels::ConvolutionOperands operands() const {
+        return {(*panels_)[0], static_cast<const float*>(prepared_.get())};
+    }
+    size_t byteSize() const override { return bytes_; }
 
 private:
-    PackedMatrices panels_;
+    std::shared_ptr<const PackedMatrices> panels_;
+    size_t bytes_;
     std::shared_ptr<void> prepared_;
 };
 
@@ -203,8 +205,8 @@ void ConvLayer::finalize(const Inputs& in, const Outputs& /*out*/) {
 }
 
 void ConvLayer::packWeights(FusedConv& conv, const Weight& weight) const {
+    const auto matrices = PackedMatrices::of(weight, conv.weightLayout);
     if (joined_ || kernel_->preparedFloats() == 0) {
-        const auto matrices = PackedMatrices::of(weight, conv.weightLayout);
         conv.operands.weights = (*matrices)[0];
         conv.packed = matrices;
         return;
@@ -212,9 +214,8 @@ void ConvLayer::packWeights(FusedConv& conv, const Weight& weight) const {
     const WeightFormat format{.name = "prepared for convolution",
                               .parameters = {kernels::vectorLanes(), static_cast<int64_t>(conv.method),
                                              static_cast<int64_t>(attributes_.weightOrder)}};
-    const auto prepared = weight.packed<PreparedWeights>(format, [&](const Tensor& plain) {
-        return std::make_shared<PreparedWeights>(plain, conv.weightLayout, *kernel_);
-    });
+    const auto prepared =
+        weight.derived<PreparedWeights>(format, [&] { return std::make_shared<PreparedWeights>(matrices, *kernel_); });
     conv.operands = prepared->operands();
     conv.packed = prepared;
 }

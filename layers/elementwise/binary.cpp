@@ -173,8 +173,12 @@ void registerBinaryOperators(Registry& registry) {
     registry.add<MeanLayer>({.name = "Mean", .inputs = "data..."});
     registry.add<PReluLayer>({.name = "PRelu", .inputs = "X slope", .types = kNumbers});
     registry.add<PowLayer>({.name = "Pow", .inputs = "X Y", .types = kFloats | kIndices});
-    registry.add<WhereLayer>(
-        {.name = "Where", .inputs = "condition X Y", .types = kBool, .since = 9, .takesFloat16 = true});
+    registry.add<WhereLayer>({.name = "Where",
+                              .inputs = "condition X Y",
+                              .types = kBool,
+                              .since = 9,
+                              .takesFloat16 = true,
+                              .unroundedInputs = 3});
 }
 
 }  // namespace gyre::engine

@@ -32,6 +32,8 @@ public:
     MemoryShapes getMemoryShapes(const Inputs& in) const override {
         MemoryShapes shapes = retyped(in[0], in.has(1) ? in[1].type : to_);
         if (in.has(1)) shapes.access.push_back(Access::None);
+        static constexpr size_t kPrecisions[] = {MemoryShapes::kOwnPrecision};
+        shapes.precisionSources = kPrecisions;
         return shapes;
     }
 
@@ -71,12 +73,17 @@ private:
 }  // namespace
 
 void registerCastOperators(Registry& registry) {
-    const auto info = [](std::string_view name, std::string_view inputs, int since) {
-        return OperatorInfo{.name = name, .inputs = inputs, .types = kAllTypes, .since = since, .takesFloat16 = true};
+    const auto info = [](std::string_view name, std::string_view inputs, int since, size_t unroundedInputs) {
+        return OperatorInfo{.name = name,
+                            .inputs = inputs,
+                            .types = kAllTypes,
+                            .since = since,
+                            .takesFloat16 = true,
+                            .unroundedInputs = unroundedInputs};
     };
-    registry.add<CastLayer>(info("Cast", "input", 6));
-    registry.add<CastLayer>(info("CastLike", "input target_type", 15));
-    registry.add<BitCastLayer>(info("BitCast", "input", 26));
+    registry.add<CastLayer>(info("Cast", "input", 6, 1));
+    registry.add<CastLayer>(info("CastLike", "input target_type", 15, 1));
+    registry.add<BitCastLayer>(info("BitCast", "input", 26, 0));
 }
 
 }  // namespace gyre::engine

@@ -239,10 +239,17 @@ void registerRandomOperators(Registry& registry) {
     registry.add<NoiseLayer>(random({.name = "RandomNormalLike", .inputs = "input", .types = kAllTypes}), Normal);
     registry.add<BernoulliLayer>(random({.name = "Bernoulli", .inputs = "input", .since = 15}));
     registry.add<MultinomialLayer>(random({.name = "Multinomial", .inputs = "input", .since = 7}));
-    registry.add<DropoutLayer>(
-        {.name = "Dropout", .inputs = "data", .outputs = "output mask?", .until = 11, .takesFloat16 = true});
-    registry.add<DropoutLayer>(
-        random({.name = "Dropout", .inputs = "data ratio? training_mode?", .outputs = "output mask?", .since = 12}));
+    registry.add<DropoutLayer>({.name = "Dropout",
+                                .inputs = "data",
+                                .outputs = "output mask?",
+                                .until = 11,
+                                .takesFloat16 = true,
+                                .unroundedInputs = 1});
+    registry.add<DropoutLayer>(random({.name = "Dropout",
+                                       .inputs = "data ratio? training_mode?",
+                                       .outputs = "output mask?",
+                                       .since = 12,
+                                       .unroundedInputs = 1}));
 }
 
 }  // namespace gyre::engine

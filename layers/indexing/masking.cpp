@@ -131,7 +131,7 @@ private:
 
 void registerMaskingLayers(Registry& registry) {
     registry.add<OneHotLayer>(
-        movingElements({.name = "OneHot", .inputs = "indices depth values", .since = 9}, kNumbers));
+        seeingTrueTypes({.name = "OneHot", .inputs = "indices depth values", .since = 9}, kNumbers));
     registry.add<TriluLayer>(movingElements({.name = "Trilu", .inputs = "input k?", .since = 14}));
     registry.add<ReverseSequenceLayer>(
         movingElements({.name = "ReverseSequence", .inputs = "input sequence_lens", .since = 10}));

@@ -188,12 +188,12 @@ public:
 void registerConversionLayers(Registry& registry) {
     for (const bool isMicrosofts : {false, true}) {
         const auto info = [&](std::string_view name, std::string_view inputs, TypeSet types) {
-            return movingElements({.name = name,
-                                   .inputs = inputs,
-                                   .outputs = "y",
-                                   .since = isMicrosofts ? 1 : 10,
-                                   .domain = isMicrosofts ? kMicrosoftDomain : ""},
-                                  types | typeSet(DataType::Int32));
+            return seeingTrueTypes({.name = name,
+                                    .inputs = inputs,
+                                    .outputs = "y",
+                                    .since = isMicrosofts ? 1 : 10,
+                                    .domain = isMicrosofts ? kMicrosoftDomain : ""},
+                                   types | typeSet(DataType::Int32));
         };
         registry.add<QuantizeLayer>(info("QuantizeLinear", "x y_scale y_zero_point?", kRealTypes), isMicrosofts);
         registry.add<DequantizeLayer>(info("DequantizeLinear", "x x_scale x_zero_point?", kQuantizedTypes),

@@ -80,6 +80,9 @@ Quantization Operand::form(const Inputs& in, int64_t index, DataType type) const
 }
 
 struct IntegerWeights::Packed final : PackedWeight {
+    size_t byteSize() const override { return bytes; }
+
+    size_t bytes = 0;
     std::shared_ptr<void> memory;
 };
 
@@ -104,7 +107,8 @@ void IntegerWeights::prepare(const Inputs& in, const IntegerLayout& layout) {
          layout.zeroPoints.perMatrix, layout.zeroPoints.perItem, fingerprint(zeros)}};
     packed_ = in[operand_.values].weight->packed<Packed>(format, [&](const Tensor& plain) {
         auto packed = std::make_shared<Packed>();
-        packed->memory = allocateBytes(packedBytes(layout));
+        packed->bytes = packedBytes(layout);
+        packed->memory = allocateBytes(packed->bytes);
         pack(TensorView(plain), zeros, layout, static_cast<int16_t*>(packed->memory.get()));
         return packed;
     });

@@ -55,6 +55,7 @@ public:
 
     const PackedGates& gates() const { return gates_; }
 
+    size_t byteSize() const override { return recurrent::packedBytes(layout_, stored_); }
     bool canUnpack() const override { return isWhole_; }
     void unpack(Tensor& plain) const override { recurrent::unpackGates(layout_, memory_.get(), stored_, plain.data()); }
 

@@ -202,7 +202,7 @@ void registerGeneratorLayers(Registry& registry) {
         {.name = "ConstantOfShape", .inputs = "input", .types = kIndices, .since = 9, .takesFloat16 = true});
     registry.add<RangeLayer>(
         movingElements({.name = "Range", .inputs = "start limit delta", .since = 11}, kFloats | kSigned));
-    registry.add<EyeLikeLayer>(movingElements({.name = "EyeLike", .inputs = "input", .since = 9}));
+    registry.add<EyeLikeLayer>(seeingTrueTypes({.name = "EyeLike", .inputs = "input", .since = 9}));
 }
 
 }  // namespace gyre::engine

@@ -13,6 +13,14 @@ namespace gyre::engine {
 constexpr OperatorInfo movingElements(OperatorInfo info, TypeSet types = kAllTypes) {
     info.types = types;
     info.takesFloat16 = true;
+    info.unroundedInputs = SIZE_MAX;
+    return info;
+}
+
+/// The same for an operator whose result depends on the true types of its inputs.
+constexpr OperatorInfo seeingTrueTypes(OperatorInfo info, TypeSet types = kAllTypes) {
+    info = movingElements(info, types);
+    info.unroundedInputs = 0;
     return info;
 }
 

@@ -132,15 +132,17 @@ public:
     /// Dense, and uploaded once for all plans and clones.
     static std::shared_ptr<const UploadedWeight> of(const Weight& weight, Device& device) {
         return weight.packed<UploadedWeight>({.name = "uploaded", .device = &device}, [&](const Tensor& plain) {
-            return std::make_shared<UploadedWeight>(device.upload(plain.data(), plain.byteSize()));
+            return std::make_shared<UploadedWeight>(device.upload(plain.data(), plain.byteSize()), plain.byteSize());
         });
     }
 
-    explicit UploadedWeight(std::shared_ptr<void> block) : block_(std::move(block)) {}
+    UploadedWeight(std::shared_ptr<void> block, size_t bytes) : block_(std::move(block)), bytes_(bytes) {}
+    size_t byteSize() const override { return bytes_; }
     void* data() const { return block_.get(); }
 
 private:
     std::shared_ptr<void> block_;
+    size_t bytes_;
 };
 
 /// The GPU of that number, which lasts as long as the process. The first call loads the driver, cuBLAS and cuDNN. An

@@ -25,14 +25,14 @@ void checkMemory(size_t bytes, size_t limit);
 /// As in "1.5 GB".
 std::string describeBytes(size_t bytes);
 
-/// What the engine may know of a Tensor beyond its public face.
+/// The engine's access to the private parts of Tensor.
 struct TensorStorage {
     static Tensor uninitialized(DataType type, const Shape& shape);
     /// Whether the elements came from allocateBytes, rather than from the caller.
     static bool hasSlack(const Tensor& tensor) { return tensor.ownsAllocation_; }
     /// Whether nobody else can see the elements, so that they may be overwritten.
     static bool isUnshared(const Tensor& tensor);
-    /// Makes `tensor` an unshared one of this type and shape, keeping its memory where it already is one.
+    /// Makes `tensor` an unshared one of this type and shape, reusing its memory if it is all that already.
     static void recycle(Tensor& tensor, DataType type, const Shape& shape);
 };
 

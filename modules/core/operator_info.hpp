@@ -27,11 +27,15 @@ struct OperatorInfo {
     int since = 1;
     int until = kNewestOpset;
     std::string_view domain{};
-    /// By default a layer never sees float16: its inputs are widened to float32, and where the first floating-point one
-    /// was float16 its float32 outputs are narrowed again. One that only moves or converts elements sets this.
+    /// By default a layer never sees float16: its inputs are widened to float32. Where the first floating-point input
+    /// was float16, the float32 outputs stand for float16 ones, and stay unrounded until a reader needs real float16.
+    /// A layer that only moves or converts elements sets this.
     bool takesFloat16 = false;
     /// The result varies between runs, so it is never computed ahead.
     bool isRandom = false;
+    /// With takesFloat16: how many leading inputs may arrive as unrounded float32 in place of float16. If one does, all
+    /// of them are widened, and the outputs follow as above. The other inputs are rounded to float16.
+    size_t unroundedInputs = 0;
 };
 
 /// A parsed OperatorInfo::inputs or outputs.

@@ -14,7 +14,7 @@ struct Settings {
     bool halfWeights = false;
     /// No kernel may hold weights in a form larger than the model's.
     bool saveMemory = false;
-    /// Bytes for a run's tensors and buffers; 0 is whatever the process may still allocate.
+    /// Bytes for a run's tensors, buffers and packed weights; 0 is whatever the process may still allocate.
     size_t memoryLimit = 0;
     /// Where layers run if they can; null for the CPU.
     Device* device = nullptr;

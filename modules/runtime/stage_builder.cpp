@@ -7,6 +7,7 @@ namespace {
 
 struct RearrangedWeight final : PackedWeight {
     explicit RearrangedWeight(Tensor elements) : storage(std::move(elements)) {}
+    size_t byteSize() const override { return storage.byteSize(); }
     Tensor storage;
 };
 

@@ -73,6 +73,7 @@ TEST_CASE("A task's exception reaches the caller, and the pool goes on", "[core]
 
 TEST_CASE("A weight is packed once for each format, and isn't kept plain as well", "[core]") {
     struct Reversed final : engine::PackedWeight {
+        size_t byteSize() const override { return values.size() * sizeof(float); }
         bool canUnpack() const override { return true; }
         void unpack(Tensor& plain) const override {
             ++unpacked;

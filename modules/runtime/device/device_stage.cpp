@@ -124,7 +124,8 @@ private:
     void* uploadConstant(const TensorView& view) {
         const Extent extent = extentOf(view, {});
         const auto upload = [&](const Tensor& /*plain*/) {
-            return std::make_shared<UploadedWeight>(device_.upload(view.as<char>() + extent.begin, extent.bytes()));
+            return std::make_shared<UploadedWeight>(device_.upload(view.as<char>() + extent.begin, extent.bytes()),
+                                                    extent.bytes());
         };
         std::shared_ptr<const UploadedWeight> copy;
         if (view.weight != nullptr && view.isDense()) {

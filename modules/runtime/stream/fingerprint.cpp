@@ -45,6 +45,7 @@ private:
 /// As a packed form it is made once, and leaves no plain copy of a weight that had none.
 struct WeightDigest final : PackedWeight {
     explicit WeightDigest(const Tensor& plain) { digest.add(plain); }
+    size_t byteSize() const override { return sizeof digest; }
     Digest digest;
 };
 
