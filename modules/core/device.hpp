@@ -93,6 +93,11 @@ public:
     /// forward then sees it with that type and the same strides. Tensors that share memory have one type.
     virtual bool takesHalf(size_t /*input*/) const { return false; }
     virtual bool givesHalf(size_t /*output*/) const { return false; }
+    /// Whether the results can be far larger than the inputs, as squares, quotients and long sums can. Such results,
+    /// and all that is computed from them, stay float32 until they reach an input that is rounded in any case.
+    virtual bool mayLeaveHalfRange() const { return false; }
+    /// Whether the node rounds this input to float16 however it is stored.
+    virtual bool roundsToHalf(size_t /*input*/) const { return false; }
 };
 
 /// A processor with memory of its own. Thread-safe, and shared by all Nets: it outlives the weights that it has a copy
