@@ -101,10 +101,11 @@ void foldColumns(const float* x, int64_t rows, int64_t stride, int64_t columns, 
 
 template <Reducer reducer>
 void foldSlabs(const Reduction::Slabs& slabs, const float* x, float* totals) {
-    const auto [outer, size, inner, columns] = slabs;
-    if (inner == 1) return foldRows<Fold<reducer>>(x, outer, size, totals);
-    for (int64_t slab = 0; slab < outer; ++slab) {
-        foldColumns<Fold<reducer>>(x + slab * size * inner, size, inner, columns, totals + slab * inner);
+    const int64_t size = slabs.size;
+    const int64_t inner = slabs.inner;
+    if (inner == 1) return foldRows<Fold<reducer>>(x, slabs.outer, size, totals);
+    for (int64_t slab = 0; slab < slabs.outer; ++slab) {
+        foldColumns<Fold<reducer>>(x + slab * size * inner, size, inner, slabs.columns, totals + slab * inner);
     }
 }
 
