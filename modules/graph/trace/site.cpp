@@ -20,12 +20,6 @@ const Weight& knownValue(const Site& site, size_t input) {
 
 }  // namespace
 
-Labels countedLabels(size_t rank, int64_t first) {
-    Labels labels;
-    while (labels.size() < rank) labels.push_back(first++);
-    return labels;
-}
-
 Site::Site(const Node& source, const TraceOptions& choices, std::vector<const Fact*> inputs, std::vector<Fact> outputs)
     : node(source), options(choices), in(std::move(inputs)), out(std::move(outputs)), slopesAnswered_(in.size()) {}
 
