@@ -1,12 +1,15 @@
 // For a block of tiles: transform their inputs; then, for each panel of filters, do one matrix product at each of the
 // 36 points and transform the sums back. Transformed weights are four times the size of the model's. Where few tiles
 // share them, fetching that from memory takes longer than making it again, which is what the lean form does.
+// Both forms leave to winograd_guard.hpp the tiles whose outputs would be spoiled by values outside their windows.
 
 #include "kernels/convolution/methods.hpp"
+#include "kernels/convolution/winograd_guard.hpp"
 #include "kernels/convolution/winograd_transforms.hpp"
 #include "kernels/gemm_tiles.hpp"
 #include "kernels/simd.hpp"
 
+#include <bitset>
 #include <numeric>
 
 namespace gyre::kernels {
@@ -14,6 +17,7 @@ namespace {
 
 using engine::ceilDiv;
 using engine::roundUp;
+using winograd::InputTile;
 using winograd::kInputs;
 using winograd::kOutputs;
 using winograd::kPoints;
@@ -27,7 +31,8 @@ constexpr double kCyclesPerOutputVector = 190;
 /// Winograd's sums round worse than direct ones, so they must win clearly.
 constexpr double kMargin = 1.1;
 
-using TilePixels = std::array<const float*, kPoints>;
+/// Which tiles of a block are convolved directly. A block has no more tiles than this has bits.
+using TileSet = std::bitset<192>;
 
 /// The tiles of the output, numbered through the batch, and their transforms.
 class Tiling {
@@ -59,32 +64,39 @@ public:
                 static_cast<double>(ceilDiv(filters_, vectorLanes())) * kCyclesPerOutputVector);
     }
 
-    /// Calls visit(position among `tiles`, pixels). `zeros` has room for paddedChannels().
+    /// Calls visit(position among `tiles`, input tile). `zeros` has room for paddedChannels().
     template <typename Visit>
     void forEachInput(const float* input, float* zeros, IndexRange tiles, const Visit& visit) const {
         std::fill_n(zeros, paddedChannels(), 0.0f);
         Corner corner = cornerOf(tiles.first);
         for (int64_t tile = 0; tile < tiles.size(); ++tile, advance(corner)) {
-            TilePixels pixels;
+            InputTile window;
+            window.rows = static_cast<int>(std::min<int64_t>(kOutputs, rows_.output - corner.row));
+            window.columns = static_cast<int>(std::min<int64_t>(kOutputs, columns_.output - corner.column));
             const float* const image = input + corner.image * strides_[0];
             for (int64_t row = 0, y = rows_.start(corner.row); row < kInputs; ++row, ++y) {
                 for (int64_t column = 0, x = columns_.start(corner.column); column < kInputs; ++column, ++x) {
                     const bool isInside = y >= 0 && y < rows_.input && x >= 0 && x < columns_.input;
-                    pixels[row * kInputs + column] = isInside ? image + y * strides_[1] + x * strides_[2] : zeros;
+                    window.pixels[row * kInputs + column] =
+                        isInside ? image + y * strides_[1] + x * strides_[2] : zeros;
                 }
             }
-            visit(tile, pixels);
+            visit(tile, window);
         }
     }
 
-    /// `sums` has a row for each of the tiles, at its first point.
-    void transformOutputs(Rows sums, int64_t pointStride, IndexRange tiles, IndexRange filters,
+    /// The number of a tile's first output among the pixels of the batch.
+    int64_t firstPixelOf(int64_t tile) const { return pixelAt(cornerOf(tile)); }
+
+    /// `sums` has a row for each of the tiles, at its first point. Bit k of `skipped` is for the k-th of them.
+    void transformOutputs(Rows sums, int64_t pointStride, IndexRange tiles, const TileSet& skipped, IndexRange filters,
                           const SplitEpilogue& epilogue, float* output) const {
         const int64_t width = columns_.output;
         const Result result{output, filters_};
         Corner corner = cornerOf(tiles.first);
         for (int64_t index = 0; index < tiles.size(); ++index, advance(corner)) {
-            const int64_t pixel = (corner.image * rows_.output + corner.row) * width + corner.column;
+            if (skipped[static_cast<size_t>(index)]) continue;
+            const int64_t pixel = pixelAt(corner);
             const winograd::OutputTile tile{.rows = std::min<int64_t>(kOutputs, rows_.output - corner.row),
                                             .columns = std::min<int64_t>(kOutputs, width - corner.column),
                                             .filters = filters.size(),
@@ -109,6 +121,10 @@ private:
     Corner cornerOf(int64_t tile) const {
         const int64_t line = tile / tileColumns_;
         return {line / tileRows_, line % tileRows_ * kOutputs, (tile - line * tileColumns_) * kOutputs};
+    }
+
+    int64_t pixelAt(const Corner& corner) const {
+        return (corner.image * rows_.output + corner.row) * columns_.output + corner.column;
     }
 
     void advance(Corner& corner) const {
@@ -137,14 +153,78 @@ double fetchCycles(const ConvolutionShape& shape) {
     return static_cast<double>(shape.depth() * shape.filters) * kCyclesPerFetchedFloat;
 }
 
-class WinogradConvolution final : public ConvolutionKernel {
+/// What the two forms share: each task takes a block of tiles and some of the panels, and convolves directly the tiles
+/// that the form leaves.
+class TiledConvolution : public ConvolutionKernel {
+public:
+    int64_t scratchFloats() const final {
+        return tiling_.paddedChannels() + std::max(transformFloats(), direct_.scratchFloats());
+    }
+
+    void run(const float* input, const ConvolutionOperands& operands, float* output, float* scratch,
+             engine::ThreadPool& pool) const final {
+        const SplitEpilogue epilogue(operands.epilogue);
+        const bool isAllDirect = winograd::hasExactWeights(operands.weights);
+        pool.run(blocks_ * panelParts_, [&](int64_t task, int worker) {
+            float* const zeros = scratch + worker * scratchFloats();
+            const Block block{input,
+                              operands,
+                              epilogue,
+                              output,
+                              tilesOf(task / panelParts_),
+                              IndexRange{0, operands.weights.count()}.part(task % panelParts_, panelParts_),
+                              zeros,
+                              zeros + tiling_.paddedChannels()};
+            if (block.panels.size() == 0) return;
+            const TileSet left = isAllDirect ? ~TileSet() : convolveEvenTiles(block);
+            if (left.none()) return;
+            tiling_.forEachInput(input, zeros, block.tiles, [&](int64_t index, const InputTile& tile) {
+                if (!left[static_cast<size_t>(index)]) return;
+                const int64_t pixel = tiling_.firstPixelOf(block.tiles.first + index);
+                direct_.run(tile, operands.weights, block.panels,
+                            Result{output, operands.weights.columns}.from(pixel, 0), operands.epilogue.from(pixel, 0),
+                            block.scratch);
+            });
+        });
+    }
+
+protected:
+    struct Block {
+        const float* input;
+        const ConvolutionOperands& operands;
+        const SplitEpilogue& epilogue;
+        float* output;
+        IndexRange tiles;
+        IndexRange panels;
+        /// For Tiling::forEachInput.
+        float* zeros;
+        /// Has transformFloats().
+        float* scratch;
+    };
+
+    explicit TiledConvolution(const ConvolutionShape& shape) : tiling_(shape), direct_(shape) {}
+
+    Tiling tiling_;
+    int64_t blocks_ = 1;
+    int64_t panelParts_ = 1;
+
+private:
+    virtual int64_t transformFloats() const = 0;
+    virtual IndexRange tilesOf(int64_t block) const = 0;
+    /// Returns the other tiles, whose outputs it leaves untouched: a residual may lie there.
+    virtual TileSet convolveEvenTiles(const Block& block) const = 0;
+
+    winograd::DirectTiles direct_;
+};
+
+class WinogradConvolution final : public TiledConvolution {
 public:
     /// Fewer tiles don't hide the fetching of the weights.
     static constexpr int64_t kFewestBlockTiles = 16;
     static constexpr int64_t kMostBlockTiles = 30;
 
     WinogradConvolution(const ConvolutionShape& shape, int poolThreads)
-        : tiling_(shape),
+        : TiledConvolution(shape),
           layout_(Panels::layoutFor(shape.depth(), shape.filters)),
           channelStep_(shape.channelStep()),
           tapStep_(shape.tapStep()),
@@ -165,7 +245,6 @@ public:
     }
 
     std::string name() const override { return "Winograd"; }
-    int64_t scratchFloats() const override { return tiling_.paddedChannels() + kPoints * (inputStride_ + sumStride_); }
     int64_t preparedFloats() const override { return layout_.count() * kPoints * weightStride_; }
 
     void prepare(const Panels& weights, float* prepared) const override {
@@ -177,29 +256,30 @@ public:
         }
     }
 
-    void run(const float* input, const ConvolutionOperands& operands, float* output, float* scratch,
-             engine::ThreadPool& pool) const override {
-        const SplitEpilogue epilogue(operands.epilogue);
-        pool.run(blocks_ * panelParts_, [&](int64_t task, int worker) {
-            const IndexRange tiles = IndexRange{0, tiling_.count()}.part(task / panelParts_, blocks_);
-            const IndexRange panels = IndexRange{0, layout_.count()}.part(task % panelParts_, panelParts_);
-            float* const inputs = scratch + worker * scratchFloats();
-            float* const sums = inputs + kPoints * inputStride_;
-            tiling_.forEachInput(
-                input, sums + kPoints * sumStride_, tiles, [&](int64_t tile, const TilePixels& pixels) {
-                    winograd::transformInput(pixels, {0, channels()}, inputs + tileOffsets_[tile], inputStride_);
-                });
-            for (int64_t panel = panels.first; panel < panels.last; ++panel) {
-                const int64_t width = layout_.rowStrideOf(panel);
-                const int64_t filter = panel * layout_.width;
-                multiply(inputs, tiles.size(), {operands.prepared + panel * kPoints * weightStride_, width}, sums);
-                tiling_.transformOutputs({sums, width}, sumStride_, tiles, {filter, filter + layout_.columnsOf(panel)},
-                                         epilogue, output);
-            }
+private:
+    int64_t transformFloats() const override { return kPoints * (inputStride_ + sumStride_); }
+    IndexRange tilesOf(int64_t block) const override { return IndexRange{0, tiling_.count()}.part(block, blocks_); }
+
+    TileSet convolveEvenTiles(const Block& block) const override {
+        float* const inputs = block.scratch;
+        float* const sums = inputs + kPoints * inputStride_;
+        TileSet uneven;
+        tiling_.forEachInput(block.input, block.zeros, block.tiles, [&](int64_t index, const InputTile& tile) {
+            const auto energy =
+                winograd::transformInput(tile, {0, channels()}, inputs + tileOffsets_[index], inputStride_);
+            if (!winograd::isEven(tile, energy, channels())) uneven.set(static_cast<size_t>(index));
         });
+        for (int64_t panel = block.panels.first; panel < block.panels.last; ++panel) {
+            const int64_t width = layout_.rowStrideOf(panel);
+            const int64_t filter = panel * layout_.width;
+            multiply(inputs, block.tiles.size(), {block.operands.prepared + panel * kPoints * weightStride_, width},
+                     sums);
+            tiling_.transformOutputs({sums, width}, sumStride_, block.tiles, uneven,
+                                     {filter, filter + layout_.columnsOf(panel)}, block.epilogue, block.output);
+        }
+        return uneven;
     }
 
-private:
     /// The distance between points of so many floats each: an odd number of cache lines, so that they use all the sets.
     static int64_t pointStrideFor(int64_t floats) { return (ceilDiv(floats, 16) | 1) * 16; }
 
@@ -221,12 +301,9 @@ private:
         }
     }
 
-    Tiling tiling_;
     Panels layout_;
     int64_t channelStep_;
     int64_t tapStep_;
-    int64_t blocks_;
-    int64_t panelParts_ = 1;
     /// From one point to the next.
     int64_t inputStride_;
     int64_t sumStride_;
@@ -235,10 +312,10 @@ private:
     std::vector<int64_t> channelOffsets_;
 };
 
-class LeanWinogradConvolution final : public ConvolutionKernel {
+class LeanWinogradConvolution final : public TiledConvolution {
 public:
     LeanWinogradConvolution(const ConvolutionShape& shape, int poolThreads)
-        : tiling_(shape),
+        : TiledConvolution(shape),
           channels_(shape.channels),
           chunks_(ceilDiv(channels_, LeanProduct::kChannels)),
           groups_(ceilDiv(tiling_.count(), LeanProduct::kTiles)) {
@@ -253,57 +330,63 @@ public:
     }
 
     std::string name() const override { return "lean Winograd"; }
-    int64_t scratchFloats() const override {
-        return inputFloats() + blockGroups_ * kGroupSums * 16 + tiling_.paddedChannels();
-    }
-
-    void run(const float* input, const ConvolutionOperands& operands, float* output, float* scratch,
-             engine::ThreadPool& pool) const override {
-        const SplitEpilogue epilogue(operands.epilogue);
-        const Panels& weights = operands.weights;
-        pool.run(blocks_ * panelParts_, [&](int64_t task, int worker) {
-            const IndexRange groups = IndexRange{0, groups_}.part(task / panelParts_, blocks_);
-            const IndexRange tiles{groups.first * kTiles, std::min(tiling_.count(), groups.last * kTiles)};
-            const IndexRange panels = IndexRange{0, weights.count()}.part(task % panelParts_, panelParts_);
-            float* const inputs = scratch + worker * scratchFloats();
-            float* const sums = inputs + inputFloats();
-            transformInputs(input, tiles, inputs, sums + blockGroups_ * kGroupSums * 16);
-            for (int64_t panel = panels.first; panel < panels.last; ++panel) {
-                multiply(inputs, groups.size(), weights, panel, sums);
-                const IndexRange filters{panel * weights.width, panel * weights.width + weights.columnsOf(panel)};
-                for (int64_t tile = tiles.first; tile < tiles.last; tile += kTiles) {
-                    const Rows own{sums + (tile - tiles.first) * kPoints * weights.width, weights.width};
-                    tiling_.transformOutputs(own, kTiles * weights.width, {tile, std::min(tiles.last, tile + kTiles)},
-                                             filters, epilogue, output);
-                }
-            }
-        });
-    }
 
 private:
     static constexpr int64_t kTiles = LeanProduct::kTiles;
     static constexpr int64_t kChannels = LeanProduct::kChannels;
     /// In vectors.
     static constexpr int64_t kGroupSums = kPoints * kTiles;
+    static_assert(kBlockFloats / LeanProduct::kInputFloats * kTiles <= TileSet().size());
 
     int64_t inputFloats() const { return chunks_ * blockGroups_ * LeanProduct::kInputFloats; }
 
-    /// They are laid out in the order of their use: [chunks, groups, points, tiles, channels].
-    void transformInputs(const float* input, IndexRange tiles, float* inputs, float* zeros) const {
-        const int64_t groups = ceilDiv(tiles.size(), kTiles);
-        const auto transform = [&](int64_t tile, const TilePixels& pixels) {
-            for (int64_t chunk = 0; chunk < chunks_; ++chunk) {
-                float* const target =
-                    inputs + (chunk * groups + tile / kTiles) * LeanProduct::kInputFloats + tile % kTiles * kChannels;
-                winograd::transformInput(pixels, {chunk * kChannels, std::min(channels_, (chunk + 1) * kChannels)},
-                                         target, kTiles * kChannels);
+    int64_t transformFloats() const override { return inputFloats() + blockGroups_ * kGroupSums * 16; }
+
+    IndexRange tilesOf(int64_t block) const override {
+        const IndexRange groups = IndexRange{0, groups_}.part(block, blocks_);
+        return {groups.first * kTiles, std::min(tiling_.count(), groups.last * kTiles)};
+    }
+
+    TileSet convolveEvenTiles(const Block& block) const override {
+        const Panels& weights = block.operands.weights;
+        const IndexRange tiles = block.tiles;
+        float* const sums = block.scratch + inputFloats();
+        const TileSet uneven = transformInputs(block);
+        for (int64_t panel = block.panels.first; panel < block.panels.last; ++panel) {
+            multiply(block.scratch, ceilDiv(tiles.size(), kTiles), weights, panel, sums);
+            const IndexRange filters{panel * weights.width, panel * weights.width + weights.columnsOf(panel)};
+            for (int64_t tile = tiles.first; tile < tiles.last; tile += kTiles) {
+                const int64_t index = tile - tiles.first;
+                tiling_.transformOutputs({sums + index * kPoints * weights.width, weights.width},
+                                         kTiles * weights.width, {tile, std::min(tiles.last, tile + kTiles)},
+                                         uneven >> static_cast<size_t>(index), filters, block.epilogue, block.output);
             }
+        }
+        return uneven;
+    }
+
+    /// Lays the inputs out in the order of their use: [chunks, groups, points, tiles, channels]. Returns the uneven
+    /// tiles.
+    TileSet transformInputs(const Block& block) const {
+        const int64_t groups = ceilDiv(block.tiles.size(), kTiles);
+        TileSet uneven;
+        const auto transform = [&](int64_t index, const InputTile& tile) {
+            winograd::TileEnergy energy;
+            for (int64_t chunk = 0; chunk < chunks_; ++chunk) {
+                float* const target = block.scratch + (chunk * groups + index / kTiles) * LeanProduct::kInputFloats +
+                                      index % kTiles * kChannels;
+                energy +=
+                    winograd::transformInput(tile, {chunk * kChannels, std::min(channels_, (chunk + 1) * kChannels)},
+                                             target, kTiles * kChannels);
+            }
+            if (!winograd::isEven(tile, energy, channels_)) uneven.set(static_cast<size_t>(index));
         };
-        tiling_.forEachInput(input, zeros, tiles, transform);
+        tiling_.forEachInput(block.input, block.zeros, block.tiles, transform);
         // The last group is filled up, or it would multiply whatever lay there, which might be subnormal and slow.
-        TilePixels nothing;
-        nothing.fill(zeros);
-        for (int64_t tile = tiles.size(); tile < groups * kTiles; ++tile) transform(tile, nothing);
+        InputTile nothing;
+        nothing.pixels.fill(block.zeros);
+        for (int64_t index = block.tiles.size(); index < groups * kTiles; ++index) transform(index, nothing);
+        return uneven;
     }
 
     void multiply(const float* inputs, int64_t groups, const Panels& weights, int64_t panel, float* sums) const {
@@ -321,13 +404,10 @@ private:
         }
     }
 
-    Tiling tiling_;
     int64_t channels_;
     int64_t chunks_;
     int64_t groups_;
-    int64_t blocks_;
     int64_t blockGroups_;
-    int64_t panelParts_ = 1;
 };
 
 }  // namespace

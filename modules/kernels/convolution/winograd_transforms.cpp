@@ -80,6 +80,14 @@ HWY_INLINE float* storePoints(const Vector (&points)[kInputs], float* target, in
     return target;
 }
 
+HWY_INLINE float sumOf(Vector lanes) { return hn::GetLane(hn::SumOfLanes(Floats(), lanes)); }
+
+/// Two positions along an axis of a tile, such that each of its first `outputs` windows holds one. They avoid the
+/// padding of a convolution that keeps its size.
+constexpr std::array<int, 2> anchorsFor(int outputs) {
+    return outputs == 1 ? std::array{1, 1} : std::array{2, outputs == kOutputs ? 3 : 2};
+}
+
 using winograd::LeanProduct;
 
 /// One row of points. Its three weights are b² * doubled + single + factor * middle, or in the first and last row
@@ -203,17 +211,33 @@ void multiplyLean(const LeanProduct& product) {
     }
 }
 
-void transformInputTile(const std::array<const float*, winograd::kPoints>& pixels, IndexRange channels, float* target,
-                        int64_t pointStride) {
+winograd::TileEnergy transformInputTile(const winograd::InputTile& tile, IndexRange channels, float* target,
+                                        int64_t pointStride) {
+    const Floats d;
+    const auto& pixels = tile.pixels;
+    const auto [top, bottom] = anchorsFor(tile.rows);
+    const auto [left, right] = anchorsFor(tile.columns);
+    const float* const anchors[4] = {pixels[top * kInputs + left], pixels[top * kInputs + right],
+                                     pixels[bottom * kInputs + left], pixels[bottom * kInputs + right]};
+    Vector total = hn::Zero(d);
+    Vector ofAnchors[4] = {total, total, total, total};
     for (int64_t channel = channels.first; channel < channels.last; channel += kLanes, target += kLanes) {
+        const auto inside = hn::FirstN(d, static_cast<size_t>(std::min(kLanes, channels.last - channel)));
         Vector rows[kInputs][kInputs];
         for (int row = 0; row < kInputs; ++row) {
             Vector values[kInputs];
             GYRE_UNROLLED for (int k = 0; k < kInputs; ++k) values[k] =
                 hn::LoadU(Floats(), pixels[k * kInputs + row] + channel);
+            Vector squares = hn::Mul(values[0], values[0]);
+            GYRE_UNROLLED for (int k = 1; k < kInputs; ++k) squares = hn::MulAdd(values[k], values[k], squares);
+            total = hn::Add(total, hn::IfThenElseZero(inside, squares));
             Vector points[kInputs];
             inputPoints(values, points);
             GYRE_UNROLLED for (int k = 0; k < kInputs; ++k) rows[k][row] = points[k];
+        }
+        GYRE_UNROLLED for (int k = 0; k < 4; ++k) {
+            const Vector value = hn::IfThenElseZero(inside, hn::LoadU(d, anchors[k] + channel));
+            ofAnchors[k] = hn::MulAdd(value, value, ofAnchors[k]);
         }
         float* next = target;
         for (const auto& row : rows) {
@@ -222,6 +246,25 @@ void transformInputTile(const std::array<const float*, winograd::kPoints>& pixel
             next = storePoints(points, next, pointStride);
         }
     }
+    return {sumOf(total), {sumOf(ofAnchors[0]), sumOf(ofAnchors[1]), sumOf(ofAnchors[2]), sumOf(ofAnchors[3])}};
+}
+
+std::array<float, winograd::kPoints> measurePixels(const winograd::InputTile& tile, int64_t channels) {
+    const Floats d;
+    std::array<float, winograd::kPoints> energies;
+    for (int first = 0; first < winograd::kPoints; first += kInputs) {
+        Tile<kInputs, 1> squares;
+        squares.clear();
+        for (int64_t channel = 0; channel < channels; channel += kLanes) {
+            const auto inside = hn::FirstN(d, static_cast<size_t>(std::min(kLanes, channels - channel)));
+            GYRE_UNROLLED for (int k = 0; k < kInputs; ++k) {
+                const Vector value = hn::IfThenElseZero(inside, hn::LoadU(d, tile.pixels[first + k] + channel));
+                squares.sums[k][0] = hn::MulAdd(value, value, squares.sums[k][0]);
+            }
+        }
+        GYRE_UNROLLED for (int k = 0; k < kInputs; ++k) energies[first + k] = sumOf(squares.sums[k][0]);
+    }
+    return energies;
 }
 
 void transformWeightBlock(const winograd::WeightBlock& weights, float* target, int64_t pointStride) {
@@ -281,13 +324,18 @@ HWY_AFTER_NAMESPACE();
 namespace gyre::kernels {
 
 HWY_EXPORT(transformInputTile);
+HWY_EXPORT(measurePixels);
 HWY_EXPORT(transformWeightBlock);
 HWY_EXPORT(transformOutputTile);
 HWY_EXPORT(multiplyLean);
 
-void winograd::transformInput(const std::array<const float*, kPoints>& pixels, IndexRange channels, float* target,
-                              int64_t pointStride) {
-    HWY_DYNAMIC_DISPATCH(transformInputTile)(pixels, channels, target, pointStride);
+winograd::TileEnergy winograd::transformInput(const InputTile& tile, IndexRange channels, float* target,
+                                              int64_t pointStride) {
+    return HWY_DYNAMIC_DISPATCH(transformInputTile)(tile, channels, target, pointStride);
+}
+
+std::array<float, winograd::kPoints> winograd::pixelEnergies(const InputTile& tile, int64_t channels) {
+    return HWY_DYNAMIC_DISPATCH(measurePixels)(tile, channels);
 }
 
 void winograd::transformWeights(const WeightBlock& weights, float* target, int64_t pointStride) {

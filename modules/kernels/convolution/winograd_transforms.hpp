@@ -14,10 +14,31 @@ inline constexpr int kOutputs = 4;
 inline constexpr int kInputs = 6;
 inline constexpr int kPoints = kInputs * kInputs;
 
-/// A tile's pixels in row-major order. Point p of the k-th of these channels goes to target[p * pointStride + k], in
-/// whole vectors.
-void transformInput(const std::array<const float*, kPoints>& pixels, IndexRange channels, float* target,
-                    int64_t pointStride);
+struct InputTile {
+    /// In row-major order. Padding points to zeros.
+    std::array<const float*, kPoints> pixels;
+    /// Of the tile's outputs that lie inside the image.
+    int rows = kOutputs;
+    int columns = kOutputs;
+};
+
+/// Sums of squares over channels: of the whole tile, and of four pixels of which each window holds at least one.
+struct TileEnergy {
+    void operator+=(const TileEnergy& other) {
+        total += other.total;
+        for (size_t k = 0; k < anchors.size(); ++k) anchors[k] += other.anchors[k];
+    }
+
+    float total = 0;
+    std::array<float, 4> anchors{};
+};
+
+/// Point p of the k-th of these channels goes to target[p * pointStride + k], in whole vectors. Returns the energy of
+/// those channels.
+TileEnergy transformInput(const InputTile& tile, IndexRange channels, float* target, int64_t pointStride);
+
+/// Each pixel's sum of squares.
+std::array<float, kPoints> pixelEnergies(const InputTile& tile, int64_t channels);
 
 /// Some channels of a panel of weights that is `width` floats wide. Tap t of channel c is the row at
 /// c * channelStride + t * tapStride, and its point p goes to the row at p * pointStride + c * width.
