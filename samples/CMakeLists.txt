@@ -1,9 +1,12 @@
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
+# Without gyre_set_options, because it runs before a sanitizer has started.
+add_library(gyre_blas_threads OBJECT common/blas_threads.cpp)
+
 # gyre_add_program(TARGET NAME sources...): an installed program, on the public API alone, built as <build>/NAME.
 function(gyre_add_program target name)
-  add_executable(${target} ${ARGN})
+  add_executable(${target} ${ARGN} $<TARGET_OBJECTS:gyre_blas_threads>)
   gyre_set_options(${target})
   target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
   target_link_libraries(${target} PRIVATE gyre::gyre CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)

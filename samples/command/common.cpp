@@ -2,8 +2,6 @@
 
 #include <gyre/tensor_io.hpp>
 
-#include <filesystem>
-
 namespace gyre::command {
 
 Net loadNet(const ModelOptions& model) {
@@ -34,23 +32,6 @@ std::vector<NamedTensor> readInputs(const std::vector<NamedFile>& files) {
     inputs.reserve(files.size());
     for (const NamedFile& file : files) inputs.push_back({file.name, readTensor(file.path)});
     return inputs;
-}
-
-void writeOutputs(const std::string& folder, const std::map<std::size_t, Tensor>& outputs) {
-    std::error_code error;
-    std::filesystem::create_directories(folder, error);
-    if (error) throw ResourceError(folder + ": cannot create the folder: " + error.message());
-    std::vector<std::string> written;
-    try {
-        for (const auto& [number, tensor] : outputs) {
-            const std::string path = folder + "/output_" + std::to_string(number) + ".npy";
-            writeTensor(path, tensor);
-            written.push_back(path);
-        }
-    } catch (...) {
-        for (const std::string& path : written) std::filesystem::remove(path, error);
-        throw;
-    }
 }
 
 }  // namespace gyre::command

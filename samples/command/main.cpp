@@ -1,5 +1,8 @@
 // The gyre command. Only this file sees CLI11, which is slow to compile.
 
+#include <gyre/threads.hpp>
+#include <gyre/version.hpp>
+
 #include "options.hpp"
 
 #include <CLI/CLI.hpp>
@@ -13,10 +16,10 @@ namespace {
 enum ExitStatus { Success = 0, BadInput = 1, WrongUsage = 2 };
 
 void addModelOptions(CLI::App& command, ModelOptions& model) {
-    constexpr int kMaxThreads = 1024;
     command.add_option("MODEL", model.path, "An ONNX file")->required();
     CLI::App& group = *command.add_option_group("Engine");
-    group.add_option("--threads", model.threads, "By default, one for each core")->check(CLI::Range(0, kMaxThreads));
+    group.add_option("--threads", model.threads, "By default, one for each usable core")
+        ->check(CLI::Range(0, kMaxThreads));
     group.add_option("--backend", model.backend, "Where to run")->check(CLI::IsMember({"cpu", "cuda"}));
     group.add_option("--gpu", model.gpu, "With cuda: which GPU, by its number")->check(CLI::NonNegativeNumber);
     group.add_option("--precision", model.precision, "fp16 stores weights in half precision where that is faster")
@@ -63,6 +66,7 @@ void addStreamingOptions(CLI::App& command, StreamingOptions& options) {
 
 int execute(int argc, char** argv) {
     CLI::App app("Runs, streams, times and describes ONNX models.", "gyre");
+    app.set_version_flag("--version", "gyre " GYRE_VERSION);
     app.require_subcommand(1);
     ModelOptions model;
     const auto addCommand = [&](const std::string& name, const std::string& help) -> CLI::App& {

@@ -1,4 +1,5 @@
 #include "common.hpp"
+#include "output_folder.hpp"
 
 namespace gyre::command {
 
@@ -10,7 +11,7 @@ void run(const ModelOptions& model, const RunOptions& options) {
 
     std::map<std::size_t, Tensor> numbered;
     for (std::size_t number = 0; number < outputs.size(); ++number) numbered[number] = outputs[number];
-    writeOutputs(options.outputFolder, numbered);
+    writeOutputs(options.outputFolder, numbered, options.inputs);
 }
 
 }  // namespace gyre::command

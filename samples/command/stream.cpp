@@ -1,6 +1,7 @@
 #include <gyre/stream.hpp>
 
 #include "common.hpp"
+#include "output_folder.hpp"
 
 #include <fmt/core.h>
 #include <unistd.h>
@@ -101,7 +102,9 @@ void stream(const ModelOptions& model, const StreamingOptions& options) {
         }
         progress.update(index + 1);
     }
-    writeOutputs(options.outputFolder, stacks);
+    std::vector<NamedFile> sources = options.frames;
+    sources.insert(sources.end(), options.inputs.begin(), options.inputs.end());
+    writeOutputs(options.outputFolder, stacks, sources);
 }
 
 }  // namespace gyre::command

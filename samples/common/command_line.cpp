@@ -1,16 +1,18 @@
 #include "common/command_line.hpp"
 
+#include <gyre/threads.hpp>
+#include <gyre/version.hpp>
+
 #include <fmt/core.h>
 #include <CLI/CLI.hpp>
 
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <string_view>
 
 namespace samples {
 namespace {
-
-constexpr int kMostThreads = 1024;
 
 /// Unlike CLI::Range, this refuses NaN.
 CLI::Validator between(double least, double most) {
@@ -29,7 +31,8 @@ CommandLine::CommandLine(const std::string& description) : app_(std::make_unique
     app_->add_option("--backend", backend_, "Where the models run")
         ->check(CLI::IsMember({"cpu", "cuda"}))
         ->capture_default_str();
-    add("--threads", threads_, 0, kMostThreads, "CPU threads; 0 is one for each core");
+    add("--threads", threads_, 0, gyre::kMaxThreads,
+        fmt::format("CPU threads, up to {}; 0 is one for each usable core", gyre::kMaxThreads));
 }
 
 CommandLine::~CommandLine() = default;
@@ -57,6 +60,9 @@ void CommandLine::add(const std::string& names, float& value, float least, float
 int CommandLine::run(int argc, char** argv, const std::function<void()>& sample) {
     const std::string path = argc > 0 ? argv[0] : "";
     app_->name(path.substr(path.rfind('/') + 1));
+    app_->set_version_flag("--version", app_->get_name() + " " GYRE_VERSION);
+    // A limit on the size of files then gives an error, and the unfinished file is removed.
+    std::signal(SIGXFSZ, SIG_IGN);
     try {
         app_->parse(argc, argv);
     } catch (const CLI::ParseError& error) {

@@ -12,8 +12,8 @@ class App;
 
 namespace samples {
 
-/// A sample's options, which always include --help, --backend and --threads. Names are written as "-o,--output", or
-/// as "INPUT" for an argument. Each variable holds its default, and must outlive run().
+/// A sample's options, which always include --help, --version, --backend and --threads. Names are written as
+/// "-o,--output", or as "INPUT" for an argument. Each variable holds its default, and must outlive run().
 class CommandLine {
 public:
     explicit CommandLine(const std::string& description);

@@ -7,6 +7,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <climits>
 #include <cstdlib>
 #include <memory>
@@ -20,13 +21,45 @@ bool isCameraNumber(const std::string& input) {
            access(input.c_str(), F_OK) != 0;
 }
 
+/// Floating-point and signed samples have no fixed range. 0 is black and 1 is white, unless the picture goes beyond
+/// them. A missing value, marked as NaN, an infinity or a huge number, is black.
+cv::Mat stretchToBytes(const cv::Mat& picture) {
+    constexpr double kLargestValue = 1e30;
+    cv::Mat values;
+    picture.reshape(1).convertTo(values, CV_32F);
+    cv::patchNaNs(values, 2 * kLargestValue);
+    const cv::Mat isMissing = cv::abs(values) > kLargestValue;
+    values.setTo(0, isMissing);
+    double black = 0;
+    double white = 0;
+    cv::minMaxLoc(values, &black, &white);
+    black = std::min(black, 0.0);
+    white = std::max(white, 1.0);
+    cv::Mat bytes;
+    values.convertTo(bytes, CV_8U, 255 / (white - black), -255 * black / (white - black));
+    return bytes.setTo(0, isMissing).reshape(picture.channels());
+}
+
+/// 8-bit BGR, or an empty Mat.
 cv::Mat decode(const cv::Mat& bytes) {
-    cv::Mat colour = cv::imdecode(bytes, cv::IMREAD_COLOR);
-    const cv::Mat whole = colour.empty() ? colour : cv::imdecode(bytes, cv::IMREAD_UNCHANGED);
-    if (whole.type() != CV_8UC4 || whole.size() != colour.size()) return colour;
+    const cv::Mat whole = cv::imdecode(bytes, cv::IMREAD_UNCHANGED);
+    if (whole.empty()) return whole;
+    cv::Mat colour;
+    if (whole.depth() == CV_8U || whole.depth() == CV_16U) {
+        colour = cv::imdecode(bytes, cv::IMREAD_COLOR);  // This also turns a photograph upright.
+    } else {
+        std::vector<cv::Mat> planes;
+        cv::split(whole, planes);
+        cv::merge(planes.size() < 3 ? std::vector(3, planes[0]) : std::vector(planes.begin(), planes.begin() + 3),
+                  colour);
+        colour = stretchToBytes(colour);
+    }
+    if (whole.channels() != 4 || whole.size() != colour.size()) return colour;
     // With its alpha just dropped, black text on a transparent ground would be all black: lay it on white.
     cv::Mat alpha;
     cv::extractChannel(whole, alpha, 3);
+    if (alpha.depth() == CV_16U) alpha.convertTo(alpha, CV_8U, 1 / 257.0);
+    if (alpha.depth() != CV_8U) alpha = stretchToBytes(alpha);
     cv::merge(std::vector<cv::Mat>(3, alpha), alpha);
     return colour.mul(alpha, 1 / 255.0) + ~alpha;
 }
@@ -43,7 +76,7 @@ Source fromPicture(const std::string& path) {
     } catch (const cv::Exception& error) {
         fail("{}: the picture can't be decoded: {}", path, error.err);
     }
-    if (picture.empty()) fail("{}: the picture is damaged or cut short", path);
+    if (picture.empty()) fail("{}: the picture is damaged or cut short, or of a kind that OpenCV can't decode", path);
     return {.name = path, .kind = Source::Picture, .frameCount = 1, .read = [picture]() mutable {
                 return std::exchange(picture, cv::Mat());
             }};

@@ -13,6 +13,7 @@
 #include <algorithm>
 #include <climits>
 #include <csignal>
+#include <filesystem>
 #include <optional>
 
 namespace samples {
@@ -30,6 +31,9 @@ class Recorder {
 public:
     Recorder(const std::string& path, const Source& source)
         : path_(path), codec_(codecFor(path)), rate_(source.framesPerSecond), file_(path) {
+        if (std::error_code absent; std::filesystem::equivalent(source.name, path, absent)) {
+            fail("{}: is also the input, which would be lost; name another file for the output", path);
+        }
         if (source.kind == Source::Picture && !cv::haveImageWriter(path)) {
             fail("{}: the input is a picture, so name one for the output, such as a .png or .jpg", path);
         }
@@ -140,7 +144,9 @@ Player::Player(CommandLine& commandLine) {
 }
 
 void Player::play(const Source& source, const FrameHandler& handle) const {
-    for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGPIPE}) std::signal(signal, [](int) { interrupted = 1; });
+    for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGPIPE}) {
+        std::signal(signal, [](int) { interrupted = 1; });
+    }
     std::optional<Recorder> recorder;
     if (!output_.empty()) recorder.emplace(output_, source);
     const int limit = frameLimit_ > 0 ? frameLimit_ : INT_MAX;

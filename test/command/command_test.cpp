@@ -1,4 +1,6 @@
 #include <gyre/tensor_io.hpp>
+#include <gyre/threads.hpp>
+#include <gyre/version.hpp>
 
 #include "support/catch.hpp"
 #include "support/files.hpp"
@@ -6,8 +8,12 @@
 #include "support/tensors.hpp"
 #include "support/wire.hpp"
 
+#include <fcntl.h>
+#include <sys/wait.h>
+#include <unistd.h>
 #include <nlohmann/json.hpp>
 
+#include <csignal>
 #include <filesystem>
 
 namespace gyre::test {
@@ -35,6 +41,8 @@ public:
         return runCommand("cd '" + folder_ / "" + "' && " + before + " '" + buildPath("gyre") + "' " + arguments);
     }
     std::string operator/(const std::string& name) const { return folder_ / name; }
+    /// Of the folder "out", hidden files included.
+    std::string listing() const { return runCommand("LC_ALL=C ls -A '" + folder_ / "out'").out; }
 
 private:
     ScratchFolder folder_;
@@ -98,6 +106,94 @@ TEST_CASE("gyre run writes all of its outputs or none", "[command]") {
         CHECK(std::filesystem::is_empty(workspace / "out"));
     }
 }
+
+TEST_CASE("gyre run removes an earlier run's outputs, and nothing else", "[command]") {
+    const Workspace workspace;
+    std::filesystem::create_directories(workspace / "out");
+    for (const char* name : {"output_1.npy", "output_12.npy", "output_01.npy", "output_final.npy", "notes.txt"}) {
+        writeTensor(workspace / "out/" + name, floats({1, 2}, {7, 8}));
+    }
+    const std::string before = workspace.listing();
+
+    const CommandResult refused =
+        workspace.gyre("run net.onnx --output-dir out --input x=out/output_12.npy --input ids=ids.pb");
+    CHECK(refused.status == 1);
+    CHECK(mentions(refused.err, "output_12.npy is the input 'x'"));
+    CHECK(workspace.listing() == before);
+
+    CHECK(workspace.gyre("run net.onnx --output-dir out" + kInputs).status == 0);
+    CHECK(workspace.listing() == "notes.txt\noutput_0.npy\noutput_01.npy\noutput_1.npy\noutput_final.npy\n");
+    CHECK_THAT(readTensor(workspace / "out/output_1.npy"), IsEqualTo(ints({0, 1, 2})));
+}
+
+#ifdef __linux__
+TEST_CASE("A signal while gyre run writes leaves the earlier outputs, and nothing new", "[command]") {
+    const int signal = GENERATE(SIGINT, SIGTERM);
+    const Workspace workspace;
+    REQUIRE(workspace.gyre("run net.onnx --output-dir out" + kInputs).status == 0);
+    const std::string before = readFile(workspace / "out/output_0.npy");
+    writeTensor(workspace / "x=1.npy", floats({1, 2}, {7, 8}));
+
+    // The kernel sends the signal as soon as the program creates anything in the folder.
+    const std::vector<std::string> words{buildPath("gyre"),
+                                         "run",
+                                         workspace / "net.onnx",
+                                         "--output-dir",
+                                         workspace / "out",
+                                         "--input",
+                                         "x=" + workspace / "x=1.npy",
+                                         "--input",
+                                         "ids=" + workspace / "ids.pb"};
+    std::vector<char*> arguments;
+    for (const std::string& word : words) arguments.push_back(const_cast<char*>(word.c_str()));
+    arguments.push_back(nullptr);
+    const int watch = open((workspace / "out").c_str(), O_RDONLY | O_CLOEXEC);
+    REQUIRE(fcntl(watch, F_SETSIG, signal) == 0);
+    if (fcntl(watch, F_NOTIFY, DN_CREATE) != 0) {
+        close(watch);
+        WARN("this kernel can't signal a change in a folder");
+        return;
+    }
+    const pid_t child = fork();
+    if (child == 0) {
+        std::signal(signal, SIG_DFL);
+        fcntl(watch, F_SETOWN, getpid());
+        execv(arguments[0], arguments.data());
+        _exit(127);
+    }
+    int status = 0;
+    waitpid(child, &status, 0);
+    close(watch);
+    CHECK((WIFSIGNALED(status) && WTERMSIG(status) == signal));
+    CHECK(workspace.listing() == "output_0.npy\noutput_1.npy\n");
+    CHECK(readFile(workspace / "out/output_0.npy") == before);
+}
+#endif
+
+TEST_CASE("gyre gives its version, and allows as many threads as the library", "[command]") {
+    const Workspace workspace;
+    const CommandResult version = workspace.gyre("--version");
+    CHECK(version.status == 0);
+    CHECK(version.out == "gyre " + std::to_string(GYRE_VERSION_MAJOR) + "." + std::to_string(GYRE_VERSION_MINOR) + "." +
+                             std::to_string(GYRE_VERSION_PATCH) + "\n");
+    const std::string run = "run net.onnx --output-dir out" + kInputs + " --threads ";
+    CHECK(workspace.gyre(run + std::to_string(kMaxThreads)).status == 0);
+    CHECK(workspace.gyre(run + std::to_string(kMaxThreads + 1)).status == 2);
+}
+
+// A sanitizer reserves terabytes of addresses.
+#ifndef GYRE_SANITIZED
+TEST_CASE("gyre multiplies float64 within 200 MB of addresses", "[command]") {
+    const Workspace workspace;
+    ModelBuilder model;
+    model.output(model.node("MatMul", {model.input("x", DataType::Float64), "x"}));
+    writeFile(workspace / "square.onnx", model.bytes());
+    writeTensor(workspace / "x.npy", randomTensor({300, 300}, DataType::Float64));
+    const std::string limit = "ulimit -v 200000 && timeout 60";
+    CHECK(workspace.gyre("--help", limit).status == 0);
+    CHECK(workspace.gyre("run square.onnx --input x=x.npy --output-dir out --threads 2", limit).status == 0);
+}
+#endif
 
 TEST_CASE("gyre bench makes up the inputs that aren't given, and reports each layer", "[command]") {
     const Workspace workspace;

@@ -5,6 +5,7 @@
 #include <opencv2/imgcodecs.hpp>
 #include <opencv2/imgproc.hpp>
 
+#include <cmath>
 #include <cstdio>
 #include <sstream>
 
@@ -97,12 +98,45 @@ TEST_CASE("An input that can't be decoded is named, with the cause", "[samples]"
     }
 }
 
+TEST_CASE("Pictures of floating-point, signed and 16-bit samples are read", "[samples]") {
+    const auto [name, mode, depth, scale, shift] = GENERATE(table<std::string, int, int, double, double>({
+        {"unit.tiff", cv::IMREAD_GRAYSCALE, CV_32F, 1 / 255.0, 0},
+        {"colour.tiff", cv::IMREAD_COLOR, CV_32F, 1, 0},
+        {"heights.tiff", cv::IMREAD_GRAYSCALE, CV_64F, 30, -2000},
+        {"signed.tiff", cv::IMREAD_GRAYSCALE, CV_16S, 4, -500},
+        {"deep.png", cv::IMREAD_COLOR, CV_16U, 257, 0},
+        {"unit.pfm", cv::IMREAD_COLOR, CV_32F, 1 / 255.0, 0},
+    }));
+    CAPTURE(name);
+    const ScratchFolder folder;
+    cv::Mat picture;
+    cv::imread(writeWord(folder / "word.png", "water"), mode).convertTo(picture, depth, scale, shift);
+    if (picture.type() == CV_32FC1) {
+        picture.at<float>(0, 0) = NAN;
+        picture.at<float>(0, 1) = -3.4e38F;
+    }
+    REQUIRE(cv::imwrite(folder / name, picture));
+    CHECK(outputOf("read", {folder / name}) == "water\n");
+}
+
+TEST_CASE("A sample refuses to write over its input, under any name", "[samples]") {
+    const ScratchFolder folder;
+    outputOf("track", {"--frames", "3", "-o", folder / "clip.avi"});
+    const std::string before = readFile(folder / "clip.avi");
+    REQUIRE(runCommand("ln -s clip.avi '" + folder / "link.avi'").status == 0);
+    for (const char* input : {"clip.avi", "./clip.avi", "link.avi"}) {
+        checkFails("track", {folder / input, "-o", folder / "clip.avi"}, "clip.avi: is also the input");
+    }
+    checkFails("read", {writeWord(folder / "in.png", "water"), "-o", folder / "in.png"}, "in.png: is also the input");
+    CHECK(readFile(folder / "clip.avi") == before);
+    CHECK(listing(folder) == "clip.avi\nin.png\nlink.avi\n");
+}
+
 TEST_CASE("An output that can't be written is named, and nothing is left of it", "[samples]") {
     const ScratchFolder folder;
     checkFails("track", {"-o", folder / "absent/out.mp4"}, folder / "absent/out.mp4: can't be written: No such file");
     checkFails("track", {"-o", folder / "out.png"}, folder / "out.png: the input is a video");
-    const CommandResult full =
-        runCommand("trap '' XFSZ; ulimit -f 16; " + sampleLine("track", {"-o", folder / "out.mkv"}));
+    const CommandResult full = runCommand("ulimit -f 16; " + sampleLine("track", {"-o", folder / "out.mkv"}));
     CHECK(full.status == 1);
     CHECK(full.err.find("frames were written") != std::string::npos);
     CHECK(listing(folder).empty());
