@@ -32,7 +32,9 @@ set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 
 gyre_add_library(gyre SHARED)
 gyre_add_library(gyre_static STATIC)
-set_target_properties(gyre PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+# Before 1.0, a minor version may change the binary interface.
+set_target_properties(gyre PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   target_link_options(gyre PRIVATE LINKER:--version-script=${CMAKE_CURRENT_LIST_DIR}/exports.map)
