@@ -3,6 +3,7 @@
 #include "gradients/finite_differences.hpp"
 #include "support/model_builder.hpp"
 #include "support/simd.hpp"
+#include "support/threads.hpp"
 
 namespace gyre::test {
 namespace {
@@ -165,7 +166,7 @@ std::map<size_t, Tensor> backward(const Case& node, const std::vector<Tensor>& u
         if (!name.empty()) model.output(name);
     }
     Net net = model.load();
-    net.setNumThreads(threads);
+    net.setNumThreads(testThreads(threads));
     // The second run finds the first one's leftovers in its scratch memory.
     run(net, values);
     const std::vector<Tensor> results = run(net, {});

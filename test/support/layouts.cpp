@@ -4,6 +4,7 @@
 
 #include "kernels/copy.hpp"
 #include "support/tensors.hpp"
+#include "support/threads.hpp"
 
 #include <algorithm>
 #include <numeric>
@@ -77,7 +78,7 @@ std::vector<Tensor> runInRandomLayouts(const NodeCase& node) {
     for (const std::string& name : model.nodeWithOutputs(node.outputs, node.op, names, node.attributes))
         model.output(name);
     Net net = model.load();
-    net.setNumThreads(static_cast<int>(randomInt(1, 2)));
+    net.setNumThreads(testThreads(randomInt(1, 2)));
     return run(net, fed);
 }
 

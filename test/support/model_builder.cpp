@@ -4,6 +4,7 @@
 
 #include "support/files.hpp"
 #include "support/fuzz_seed.hpp"
+#include "support/threads.hpp"
 #include "support/wire.hpp"
 
 #include <atomic>
@@ -36,6 +37,12 @@ void saveFuzzSeed(std::string model, const std::vector<Tensor>& inputs) {
     for (const Tensor& input : inputs) model += wire::bytes(kFuzzInputField, wire::tensor(input));
     if (model.size() > kMaxFuzzSeedBytes) return;
     writeFile(std::string(folder) + "/" + std::to_string(std::hash<std::string>()(model)), model);
+}
+
+Net netOf(const std::string& model) {
+    Net net = readNetFromONNX(model.data(), model.size());
+    if (const int threads = testThreads(0); threads != 0) net.setNumThreads(threads);
+    return net;
 }
 
 }  // namespace
@@ -130,13 +137,13 @@ std::string ModelBuilder::bytes() const {
 Net ModelBuilder::load() const {
     const std::string model = bytes();
     saveFuzzSeed(model, {});
-    return readNetFromONNX(model.data(), model.size());
+    return netOf(model);
 }
 
 std::vector<Tensor> ModelBuilder::run(const std::vector<Tensor>& inputs) const {
     const std::string model = bytes();
     saveFuzzSeed(model, inputs);
-    Net net = readNetFromONNX(model.data(), model.size());
+    Net net = netOf(model);
     return test::run(net, inputs);
 }
 
@@ -169,8 +176,8 @@ std::vector<Tensor> runNode(const NodeCase& node) {
 
     const std::string model = builder.bytes();
     saveFuzzSeed(model, fed);
-    Net net = readNetFromONNX(model.data(), model.size());
-    net.setNumThreads(node.threads);
+    Net net = netOf(model);
+    net.setNumThreads(testThreads(node.threads));
     return run(net, fed);
 }
 

@@ -1,6 +1,7 @@
 #include "support/scrambled.hpp"
 
 #include "support/tensors.hpp"
+#include "support/threads.hpp"
 
 #include <gyre/net.hpp>
 
@@ -79,7 +80,7 @@ std::vector<Tensor> runScrambled(const NodeCase& node) {
     for (const std::string& output : model.nodeWithOutputs(node.outputs, node.op, names, node.attributes))
         model.output(output);
     Net net = model.load();
-    net.setNumThreads(static_cast<int>(randomInt(1, 3)));
+    net.setNumThreads(testThreads(randomInt(1, 3)));
     return run(net, feeds);
 }
 

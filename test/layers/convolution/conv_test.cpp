@@ -4,6 +4,7 @@
 #include "support/model_builder.hpp"
 #include "support/simd.hpp"
 #include "support/tensors.hpp"
+#include "support/threads.hpp"
 
 #include <gyre/net.hpp>
 
@@ -104,7 +105,7 @@ std::set<std::string> checkProblems(int count, const std::function<Problem()>& d
             if (!b.empty()) inputs.push_back(model.constant(b));
             model.output(model.node(problem.conv.transposed ? "ConvTranspose" : "Conv", inputs, problem.attributes()));
             Net net = model.load();
-            net.setNumThreads(threads);
+            net.setNumThreads(testThreads(threads));
             std::vector<Tensor> feeds{isChannelsLast ? reference::permuted(x, toLast) : x};
             if (!isConstant) feeds.push_back(w);
             CHECK_THAT(run(net, feeds)[0], IsCloseTo(expected, problem.type == DataType::Float32 ? kTolerance : 1e-12));

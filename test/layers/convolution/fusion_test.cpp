@@ -2,6 +2,7 @@
 #include "support/model_builder.hpp"
 #include "support/simd.hpp"
 #include "support/tensors.hpp"
+#include "support/threads.hpp"
 
 #include <gyre/net.hpp>
 
@@ -61,7 +62,7 @@ struct Chain {
         forEachSimdTarget([&] {
             Net net = model.load();
             const auto threads = static_cast<int>(randomInt(1, 3));
-            net.setNumThreads(threads);
+            net.setNumThreads(testThreads(threads));
             CAPTURE(x, threads);
             CHECK_THAT(run(net, {x})[0], IsCloseTo(expected, 3e-5));
             for (const LayerProfile& layer : net.profile()) seen.insert({layer.type, layer.kernel});

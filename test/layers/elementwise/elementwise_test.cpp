@@ -166,6 +166,28 @@ TEST_CASE("Powers and angles beyond the vector functions' range are still right"
     });
 }
 
+TEST_CASE("Pow follows IEEE 754 at zeros and infinities, whichever shortcut it takes", "[elementwise]") {
+    forEachSimdTarget([] {
+        for (const float base : {0.F, -0.F, kInfinity, -kInfinity, kNaN, 1.F, -1.F}) {
+            for (const float exponent : {0.F, 0.5F, -0.5F, 1.F, -1.F, 2.F, -2.F, 3.F, 5.F, 2.5F, kInfinity, kNaN}) {
+                for (const DataType type : {DataType::Float32, DataType::Float64}) {
+                    for (const size_t constantsFrom : {1, 2}) {
+                        const Tensor x = listOf(Floats(32, base)).convertedTo(type);
+                        const Tensor y = runNode({.op = "Pow",
+                                                  .inputs = {x, scalar(exponent).convertedTo(type)},
+                                                  .constantsFrom = constantsFrom})[0];
+                        const float got = y.convertedTo(DataType::Float32).data<float>()[0];
+                        const float want = std::pow(base, exponent);
+                        CAPTURE(base, exponent, x, constantsFrom, got, want);
+                        CHECK((std::isnan(want) ? std::isnan(got)
+                                                : got == want && std::signbit(got) == std::signbit(want)));
+                    }
+                }
+            }
+        }
+    });
+}
+
 TEST_CASE("Functions of two tensors broadcast in any layouts", "[elementwise]") {
     forEachSimdTarget([] {
         for (int round = 0; round < 120; ++round) {

@@ -3,6 +3,7 @@
 #include "support/model_builder.hpp"
 #include "support/simd.hpp"
 #include "support/tensors.hpp"
+#include "support/threads.hpp"
 
 #include <gyre/net.hpp>
 
@@ -92,7 +93,7 @@ TEST_CASE("MatMul broadcasts batches of matrices that lie in any order", "[gemm]
             model.output(
                 model.node("MatMul", {left, randomFlag() ? model.constant(b) : shuffledInput(model, "b", b, feeds)}));
             Net net = model.load();
-            net.setNumThreads(static_cast<int>(randomInt(1, 3)));
+            net.setNumThreads(testThreads(randomInt(1, 3)));
             CAPTURE(a, b, feeds);
             CHECK_THAT(run(net, feeds)[0], IsCloseTo(expected, kTolerance));
         });

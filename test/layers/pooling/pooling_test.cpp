@@ -116,6 +116,22 @@ TEST_CASE("Pooling takes each attribute only from the opset that has it", "[pool
     CHECK_REFUSED(runOperator("MaxPool", {x}, {{"kernel_shape", Ints{3, 3}}}), Error, "kernel spans 3");
 }
 
+TEST_CASE("A kernel that is longer than the input by less than a stride gives one window", "[pooling]") {
+    const Tensor x = floats({1, 1, 2}, {3, 4});
+    const auto pooled = [&](const std::string& op, int64_t kernel, Attributes attributes = {}) {
+        attributes.emplace_back("kernel_shape", Ints{kernel});
+        attributes.emplace_back("strides", Ints{3});
+        return runOperator(op, {x}, attributes);
+    };
+    const auto only = [](float value) { return IsCloseTo(floats({1, 1, 1}, {value}), 1e-6); };
+    CHECK_THAT(pooled("MaxPool", 3), only(4));
+    CHECK_THAT(pooled("MaxPool", 4, {{"auto_pad", "VALID"}}), only(4));
+    CHECK_THAT(pooled("LpPool", 4), only(5));
+    CHECK_THAT(pooled("AveragePool", 3), only(3.5));
+    CHECK_THAT(pooled("AveragePool", 5, {{"pads", Ints{1, 1}}, {"count_include_pad", 1}}), only(1.75));
+    CHECK_REFUSED(pooled("MaxPool", 5), InputError, "kernel spans 5");
+}
+
 TEST_CASE("MaxUnpool puts values back where MaxPool found them", "[pooling]") {
     const Attributes window = {{"kernel_shape", Ints{2, 2}}, {"strides", Ints{2, 2}}};
     const std::vector<Tensor> pooled = runNode({"MaxPool", {counting({1, 2, 5, 5})}, window, 17, 2});

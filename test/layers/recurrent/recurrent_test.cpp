@@ -5,6 +5,7 @@
 #include "support/catch.hpp"
 #include "support/simd.hpp"
 #include "support/tensors.hpp"
+#include "support/threads.hpp"
 
 #include <cmath>
 #include <cstring>
@@ -25,7 +26,7 @@ void checkOutputs(const std::vector<Tensor>& outputs, const std::vector<Tensor>&
 std::vector<Tensor> runOn(int threads, const RecurrentNode& node, bool weightsAreInputs = false) {
     const RecurrentModel model(node, weightsAreInputs);
     Net net = model.builder.load();
-    net.setNumThreads(threads);
+    net.setNumThreads(testThreads(threads));
     return run(net, model.feeds(node));
 }
 

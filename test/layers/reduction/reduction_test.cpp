@@ -4,6 +4,8 @@
 #include "support/simd.hpp"
 #include "support/tensors.hpp"
 
+#include <gyre/net.hpp>
+
 #include <cmath>
 #include <limits>
 #include <numeric>
@@ -263,6 +265,20 @@ TEST_CASE("Reductions refuse axes, counts and equations that don't fit", "[reduc
     CHECK_REFUSED(einsum("ij->k"), ModelError, "'k'");
     CHECK_REFUSED(einsum("i..j"), ModelError, "'i..j'");
     CHECK_REFUSED(einsum("ij,jk"), ModelError, "2 terms");
+}
+
+TEST_CASE("Reducing integers needs no widened copy of the input or of the output", "[reduction]") {
+    const std::string op = GENERATE("ReduceMax", "ReduceMean");
+    const Ints axes = GENERATE(Ints{0}, Ints{2}, Ints{0, 1}, Ints{0, 1, 2});
+    CAPTURE(op, axes);
+    const Tensor x = randomTensor({150, 700, 3}, DataType::UInt8, 0, 255);
+    ModelBuilder model;
+    model.output(model.node(op, {model.input("x", DataType::UInt8)}, {{"axes", axes}, {"keepdims", 0}}));
+    Net net = model.load();
+    const Tensor expected = foldAxes(x, axes, op == "ReduceMax" ? reference::largestOf : reference::meanOf);
+    CHECK_THAT(run(net, {x})[0],
+               IsEqualTo(expected.reshaped(withoutAxes(x.shape(), axes)).convertedTo(DataType::UInt8)));
+    CHECK(net.arenaBytes() < x.byteSize() / 2);
 }
 
 }  // namespace gyre::test
