@@ -1,8 +1,10 @@
 #include <gyre/blob.hpp>
+#include <gyre/tensor_io.hpp>
 
 #include "core/fail.hpp"
 #include "core/sizes.hpp"
 #include "dnn/mats/mats.hpp"
+#include "inference/conform_input.hpp"
 
 #include <opencv2/imgproc.hpp>
 
@@ -67,9 +69,19 @@ cv::Mat resized(const cv::Mat& picture, cv::Size size, bool crop) {
     return result(cv::Rect({(result.cols - size.width) / 2, (result.rows - size.height) / 2}, size));
 }
 
+cv::Mat toFloat32(const cv::Mat& picture, int index) {
+    cv::Mat result;
+    picture.convertTo(result, CV_32F);
+    if (picture.depth() != CV_64F) return result;
+    if (const std::optional<double> value = engine::findOverflow(toTensor(picture), toTensor(result))) {
+        failInput("picture {} holds {}, which doesn't fit a blob's type, float32", index, *value);
+    }
+    return result;
+}
+
 void writePlanes(cv::Mat picture, const Conversion& conversion, cv::Mat& blob, int index) {
     // cv::resize takes only some depths.
-    if (picture.depth() != CV_8U && picture.depth() != CV_32F) picture.convertTo(picture, CV_32F);
+    if (picture.depth() != CV_8U && picture.depth() != CV_32F) picture = toFloat32(picture, index);
     picture = resized(picture, conversion.size, conversion.crop);
 
     std::vector<cv::Mat> planes;
