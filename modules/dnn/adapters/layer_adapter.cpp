@@ -63,25 +63,39 @@ void withLayerName(const std::string& type, const std::string& name, engine::Fun
     }
 }
 
-std::shared_ptr<const engine::Model> LayerAdapter::graph(const std::vector<bool>& present, Depth depth) const {
-    const std::scoped_lock lock(mutex_);
-    if (graph_ && present == present_ && snapshot_.matches(layer_.blobs, depth)) return graph_;
-    graph_ = nullptr;
+LayerAdapter::Graph LayerAdapter::graph(const std::vector<bool>& present, Depth depth) const {
+    // Nets on several threads may share the layer, so the blobs are compared outside the lock.
+    std::unique_lock lock(mutex_);
+    Graph known = present == present_ ? graph_ : Graph();
+    const BlobSnapshot snapshot = snapshot_;
+    lock.unlock();
+    if (known.model && snapshot.matches(layer_.blobs, depth)) return known;
+
+    lock.lock();
+    const bool hasSameForm = graph_.model && present == present_ && snapshot_.matches(layer_.blobs, Depth::Headers);
+    if (hasSameForm && graph_.model != known.model && snapshot_.matches(layer_.blobs, depth)) return graph_;
+    if (!hasSameForm) ++graph_.revision;
+    graph_.model = nullptr;
     withLayerName(layer_.type, layer_.name, [&] {
         if (present.empty() || !present[0]) failInput("it has no first input");
         GraphBuilder builder(layer_.type, layer_.name);
         const std::vector<ValueId> outputs = describe(builder, addInputs(builder, present));
         present_ = present;
         snapshot_ = BlobSnapshot(layer_.blobs);
-        graph_ = std::make_shared<const engine::Model>(std::move(builder).finish(outputs));
+        graph_.model = std::make_shared<const engine::Model>(std::move(builder).finish(outputs));
     });
     return graph_;
+}
+
+bool LayerAdapter::areBlobsHeld() const {
+    const std::scoped_lock lock(mutex_);
+    return snapshot_.areBlobsHeld();
 }
 
 void LayerAdapter::changeSettings(engine::FunctionRef<void()> change) {
     const std::scoped_lock lock(mutex_);
     withLayerName(layer_.type, layer_.name, change);
-    graph_ = nullptr;
+    graph_.model = nullptr;
 }
 
 void LayerAdapter::refuseOnceFinalized(std::string_view setter) const {
@@ -148,7 +162,7 @@ LayerGradients LayerAdapter::backwardAlone(cv::InputArrayOfArrays inputs, cv::In
     const engine::UsageGuard::Claim use = guard_.exclusive();
     const std::vector<cv::Mat> mats = matsOf(inputs);
     const std::vector<cv::Mat> upstream = matsOf(outputGradients);
-    const auto current = graph(presence(mats), Depth::Elements);
+    const auto current = graph(presence(mats), Depth::Elements).model;
     if (current != graphOfBackward_ || backward_->hasUpstream() != presence(upstream)) {
         // A clone shares the forward pass's threads, and the pass that it replaces has memory to hand on.
         const Net net = backward_ ? backward_->net() : privateNet(presence(mats), Depth::Headers).clone();
@@ -166,7 +180,7 @@ LayerGradients LayerAdapter::backwardAlone(cv::InputArrayOfArrays inputs, cv::In
 }
 
 Net& LayerAdapter::privateNet(const std::vector<bool>& present, Depth depth) const {
-    if (const auto current = graph(present, depth); current != graphOfNet_) {
+    if (const auto current = graph(present, depth).model; current != graphOfNet_) {
         tape_ = {};
         NetAccess::impl(net_).load(keepsTape_ ? recordingTape(*current) : *current);
         graphOfNet_ = current;

@@ -30,9 +30,18 @@ class LayerAdapter {
 public:
     virtual ~LayerAdapter() = default;
 
-    /// The layer's graph, with one input for each position that is `present`. It is the same object, with the same
-    /// packed weights, until the blobs or the settings change. Thread-safe.
-    std::shared_ptr<const engine::Model> graph(const std::vector<bool>& present, BlobSnapshot::Depth depth) const;
+    /// The layer as a graph, with copies of the blobs as its weights.
+    struct Graph {
+        std::shared_ptr<const engine::Model> model;
+        /// Two graphs of the same revision differ only by what was written into the blobs' elements.
+        uint64_t revision = 0;
+    };
+
+    /// The graph with one input for each position that is `present`. Its model is the same object, with the same packed
+    /// weights, until the blobs or the settings change. Thread-safe.
+    Graph graph(const std::vector<bool>& present, BlobSnapshot::Depth depth) const;
+    /// For the blobs of the last graph(): see BlobSnapshot.
+    bool areBlobsHeld() const;
 
     void markFinalized() { isFinalized_ = true; }
 
@@ -42,7 +51,7 @@ protected:
     /// Checks the blobs, and gives the outputs. There is a first input; others may be kNoValue.
     virtual std::vector<ValueId> describe(GraphBuilder& graph, const std::vector<ValueId>& inputs) const = 0;
 
-    /// Runs `change` on what describe() reads.
+    /// Runs `change`, which alters what describe() reads, and drops the graph.
     void changeSettings(engine::FunctionRef<void()> change);
     /// For a recurrent adapter's constructor.
     void readKeepTape(ParamReader& reader) { keepsTape_ = reader.flag("keep_tape"); }
@@ -69,7 +78,7 @@ private:
     std::atomic<bool> isFinalized_ = false;
 
     mutable std::mutex mutex_;
-    mutable std::shared_ptr<const engine::Model> graph_;
+    mutable Graph graph_;
     mutable std::vector<bool> present_;
     mutable BlobSnapshot snapshot_;
 
@@ -79,11 +88,12 @@ private:
     mutable Net net_;
     mutable std::shared_ptr<const engine::Model> graphOfNet_;
 
-    /// The tape is of graphOfNet_, with the inputs that net_ has stored.
+    /// The tape was recorded by graphOfNet_, on the inputs that net_ has stored.
     bool keepsTape_ = false;
     mutable Tensor tape_;
 
-    /// Once there is one, the layer is being trained, and its blobs may change in place between any two calls.
+    /// Set by the first backward. From then on the layer is being trained, so its blobs may change in place between any
+    /// two calls.
     std::shared_ptr<BackwardPass> backward_;
     std::shared_ptr<const engine::Model> graphOfBackward_;
 };

@@ -4,15 +4,55 @@
 
 #include "core/types.hpp"
 
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstring>
+
 namespace gyre {
 
 using engine::failModel;
 
 namespace {
 
-size_t checksum(const cv::Mat& blob) {
-    const Tensor dense = toTensor(blob);
-    return std::hash<std::string_view>()({static_cast<const char*>(dense.data()), dense.byteSize()});
+/// One step is a bijection of both arguments, so a change to a single word always changes the checksum.
+uint64_t mix(uint64_t sum, uint64_t word) {
+    constexpr uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
+    constexpr int kRotation = 29;
+    return std::rotl((sum ^ word) * kGoldenRatio, kRotation);
+}
+
+/// A held blob is read before every forward. Independent sums hide the latency of the multiplication, which makes this
+/// about as fast as the memory.
+uint64_t addToChecksum(uint64_t sum, const uchar* bytes, size_t count) {
+    constexpr size_t kLanes = 8;
+    constexpr size_t kWord = sizeof(uint64_t);
+    const auto wordAt = [&](size_t offset, size_t size) {
+        uint64_t word = 0;
+        std::memcpy(&word, bytes + offset, size);
+        return word;
+    };
+    std::array<uint64_t, kLanes> lanes{};
+    size_t offset = 0;
+    for (; offset + kLanes * kWord <= count; offset += kLanes * kWord) {
+#pragma GCC unroll 8
+        for (size_t lane = 0; lane < kLanes; ++lane)
+            lanes[lane] = mix(lanes[lane], wordAt(offset + lane * kWord, kWord));
+    }
+    for (const uint64_t lane : lanes) sum = mix(sum, lane);
+    for (; offset < count; offset += kWord) sum = mix(sum, wordAt(offset, std::min(kWord, count - offset)));
+    return sum;
+}
+
+uint64_t checksum(const cv::Mat& blob) {
+    if (blob.empty()) return 0;
+    if (blob.isContinuous()) return addToChecksum(0, blob.data, blob.total() * blob.elemSize());
+    const cv::Mat* arrays[] = {&blob, nullptr};
+    uchar* run = nullptr;
+    cv::NAryMatIterator runs(arrays, &run);
+    uint64_t sum = 0;
+    for (size_t k = 0; k < runs.nplanes; ++k, ++runs) sum = addToChecksum(sum, run, runs.size * blob.elemSize());
+    return sum;
 }
 
 }  // namespace
@@ -62,19 +102,31 @@ Tensor BlobList::state(size_t index, std::string_view name, int64_t directions, 
     return tensors_[index].reshaped({directions, shape.total() / (directions * hidden), hidden});
 }
 
-BlobSnapshot::BlobSnapshot(const std::vector<cv::Mat>& blobs) : blobs_(blobs) {
-    for (const cv::Mat& blob : blobs) checksums_.push_back(checksum(blob));
+BlobSnapshot::BlobSnapshot(const std::vector<cv::Mat>& blobs) {
+    std::vector<Blob> all;
+    all.reserve(blobs.size());
+    for (const cv::Mat& blob : blobs) all.push_back({blob, checksum(blob)});
+    blobs_ = std::make_shared<const std::vector<Blob>>(std::move(all));
 }
 
 bool BlobSnapshot::matches(const std::vector<cv::Mat>& blobs, Depth depth) const {
-    if (blobs.size() != blobs_.size()) return false;
-    for (size_t k = 0; k < blobs.size(); ++k) {
-        const cv::Mat& now = blobs[k];
-        const cv::Mat& before = blobs_[k];
-        if (now.data != before.data || now.flags != before.flags || now.size != before.size) return false;
-        if (depth == Depth::Elements && checksum(now) != checksums_[k]) return false;
-    }
-    return true;
+    return std::ranges::equal(blobs, remembered(), [&](const cv::Mat& now, const Blob& before) {
+        if (now.data != before.mat.data || now.flags != before.mat.flags || now.size != before.mat.size) return false;
+        return depth == Depth::Headers || checksum(now) == before.checksum;
+    });
 }
+
+bool BlobSnapshot::areBlobsHeld() const {
+    return std::ranges::any_of(remembered(), [&](const Blob& blob) {
+        if (blob.mat.empty()) return false;
+        cv::UMatData* const memory = blob.mat.u;
+        if (memory == nullptr || (memory->flags & cv::UMatData::USER_ALLOCATED) != 0) return true;
+        // Several blobs may lie in one allocation. Each has a reference in the layer, and one here.
+        const auto sharers = std::ranges::count(remembered(), memory, [](const Blob& other) { return other.mat.u; });
+        return CV_XADD(&memory->refcount, 0) > 2 * sharers;
+    });
+}
+
+cv::Mat copyToBlob(const Tensor& weight) { return weight.empty() ? toMat(weight) : toMat(weight).clone(); }
 
 }  // namespace gyre

@@ -3,6 +3,7 @@
 #include <gyre/tensor_io.hpp>
 
 #include "dnn/adapters/graph_builder.hpp"
+#include "dnn/layers/blobs.hpp"
 #include "dnn/mats/mats.hpp"
 
 #include <algorithm>
@@ -140,7 +141,7 @@ void addAttribute(const engine::Attribute& attribute, LayerParams& params) {
         if constexpr (std::is_same_v<T, engine::SubgraphRef>) {
             engine::failUnsupported("a user's layer can't take the graph in the attribute {}", name);
         } else if constexpr (std::is_same_v<T, Tensor>) {
-            params.blobs.push_back(toMat(value.clone()));
+            params.blobs.push_back(copyToBlob(value));
         } else if constexpr (std::is_same_v<T, std::vector<int64_t>>) {
             params.set(name, DictValue::arrayInt(value.begin(), static_cast<int>(value.size())));
         } else if constexpr (std::is_same_v<T, std::vector<float>>) {
@@ -177,7 +178,7 @@ public:
         std::erase(node.inputs, kNoValue);
         const auto isConstant = [&](ValueId input) { return model.values[input].constant != nullptr; };
         for (const ValueId input : node.inputs) {
-            if (isConstant(input)) params.blobs.push_back(toMat(model.values[input].constant->plain().clone()));
+            if (isConstant(input)) params.blobs.push_back(copyToBlob(model.values[input].constant->plain()));
         }
         std::erase_if(node.inputs, isConstant);
         while (!node.outputs.empty() && node.outputs.back() == kNoValue) node.outputs.pop_back();

@@ -1,6 +1,6 @@
 #pragma once
 
-// The one adapter that runs a user's gyre::Layer in a plan.
+// Runs a user's gyre::Layer as a step of the engine's plans.
 
 #include <gyre/layer.hpp>
 
@@ -21,16 +21,16 @@ bool isUsersLayer(const std::string& type);
 struct UserLayer {
     explicit UserLayer(cv::Ptr<Layer> object) : layer(std::move(object)) {}
 
-    /// Has finalize called again before the next forward.
+    /// Makes the next forward call the layer's finalize first.
     void forgetShapes();
 
     const cv::Ptr<Layer> layer;
-    /// How many outputs it gave when it was last planned.
+    /// How many outputs the layer gave when it was last planned.
     std::atomic<size_t> outputCount = 0;
 
     /// Held for every call of the layer.
     std::mutex mutex;
-    /// The inputs for which it was last finalized.
+    /// The inputs for which the layer was last finalized.
     std::optional<std::vector<std::pair<DataType, Shape>>> finalizedFor;
 };
 

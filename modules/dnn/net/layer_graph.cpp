@@ -2,8 +2,6 @@
 
 #include "dnn/net/layer_graph.hpp"
 
-#include <gyre/tensor_io.hpp>
-
 #include "dnn/layers/user_layer.hpp"
 
 #include <algorithm>
@@ -22,6 +20,10 @@ namespace {
 /// Far above any real layer's, and low enough that a wrong index doesn't allocate much.
 constexpr int kMaxPins = 1 << 16;
 
+std::shared_ptr<const cv::Ptr<Layer>> share(const cv::Ptr<Layer>& layer) {
+    return std::make_shared<const cv::Ptr<Layer>>(layer);
+}
+
 }  // namespace
 
 LayerGraph::LayerGraph(engine::Model imported) : imported_(std::move(imported)) {
@@ -38,7 +40,7 @@ LayerGraph::LayerGraph(engine::Model imported) : imported_(std::move(imported)) 
 int LayerGraph::append(Entry entry) {
     const auto id = static_cast<int>(entries_.size());
     idsByName_.try_emplace(entry.name, id);
-    if (entry.layer) watched_.push_back(id);
+    if (entry.shared) watched_.push_back(id);
     entries_.push_back(std::move(entry));
     return id;
 }
@@ -59,8 +61,8 @@ void LayerGraph::importNodes() {
         }
         entry.user = userLayerOf(node);
         if (entry.user) {
-            entry.layer = entry.user->layer;
-            entry.snapshot = BlobSnapshot(entry.layer->blobs);
+            entry.shared = share(entry.user->layer);
+            entry.snapshot = BlobSnapshot(entry.layer()->blobs);
         }
         append(std::move(entry));
     }
@@ -83,8 +85,9 @@ LayerGraph LayerGraph::clone() const {
     LayerGraph copy = *this;
     std::erase_if(copy.watched_, [&](int id) {
         Entry& entry = copy.entries_[id];
+        entry.mayBeEdited = false;
         if (entry.kind == Kind::Added || entry.user) return false;
-        entry.layer.reset();
+        entry.shared.reset();
         entry.snapshot = {};
         return true;
     });
@@ -150,20 +153,20 @@ std::vector<size_t> LayerGraph::blobInputs(const Entry& entry) const {
 cv::Ptr<Layer> LayerGraph::expose(int id) {
     entry(id);
     Entry& exposed = entries_[id];
-    if (!exposed.layer) {
+    if (!exposed.shared) {
         LayerParams params;
         params.name = exposed.name;
         params.type = exposed.type;
         for (const size_t position : blobInputs(exposed)) {
             const ValueId input = imported_.graph.nodes[exposed.node].inputs[position];
-            params.blobs.push_back(toMat(imported_.values[input].constant->plain().clone()));
+            params.blobs.push_back(copyToBlob(imported_.values[input].constant->plain()));
         }
         exposed.snapshot = BlobSnapshot(params.blobs);
-        exposed.layer = cv::makePtr<Layer>(params);
+        exposed.shared = share(cv::makePtr<Layer>(params));
         watched_.push_back(id);
     }
-    exposed.isExposed = true;
-    return exposed.layer;
+    exposed.mayBeEdited = true;
+    return *exposed.shared;
 }
 
 int LayerGraph::add(const std::string& name, const std::string& type, LayerParams& params) {
@@ -172,14 +175,13 @@ int LayerGraph::add(const std::string& name, const std::string& type, LayerParam
     if (entries_.size() > engine::kMaxNodes) failUnsupported("more than {} layers", engine::kMaxNodes);
     params.name = name;
     params.type = type;
-    Entry entry{
-        .kind = Kind::Added, .name = name, .type = type, .layer = LayerFactory::createLayerInstance(type, params)};
-    if (!entry.layer) {
+    const cv::Ptr<Layer> layer = LayerFactory::createLayerInstance(type, params);
+    if (!layer) {
         failUnsupported("the layer '{}' has the type {}, which gyre lacks: register it with LayerFactory", name, type);
     }
     if (imported_.graph.nodes.empty()) addInputs(1);
     isEdited_ = true;
-    return append(std::move(entry));
+    return append({.kind = Kind::Added, .name = name, .type = type, .shared = share(layer)});
 }
 
 LayerGraph::Pin LayerGraph::last() const {
@@ -199,8 +201,8 @@ std::optional<LayerGraph::Pin> LayerGraph::findPin(const std::string& alias, boo
     int index = -1;
     if (std::from_chars(port.data(), port.data() + port.size(), index).ptr != port.data() + port.size()) {
         if (id == 0) return findPin(port, isInput);
-        const cv::Ptr<Layer>& layer = entries_[id].layer;
-        index = !layer ? -1 : isInput ? layer->inputNameToIndex(port) : layer->outputNameToIndex(port);
+        Layer* const layer = entries_[id].layer();
+        index = layer == nullptr ? -1 : isInput ? layer->inputNameToIndex(port) : layer->outputNameToIndex(port);
     }
     return index >= 0 ? std::optional(Pin{id, index}) : std::nullopt;
 }

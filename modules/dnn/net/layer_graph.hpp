@@ -2,6 +2,7 @@
 
 #include <gyre/layer.hpp>
 
+#include "dnn/adapters/layer_adapter.hpp"
 #include "dnn/layers/blobs.hpp"
 #include "graph/graph.hpp"
 
@@ -28,45 +29,51 @@ public:
     struct Entry {
         enum class Kind { Inputs, Node, Output, Added };
 
+        /// Null for an imported node that was never exposed.
+        Layer* layer() const { return shared ? shared->get() : nullptr; }
+
         Kind kind;
         std::string name;
         std::string type;
         /// The output that feeds each input, or no layer.
         std::vector<Pin> sources{};
-        /// An added layer has them once the model is built.
+        /// An added layer gets its outputs when the model is built.
         std::vector<engine::ValueId> outputs{};
         /// A Node's position in the imported graph.
         size_t node = 0;
 
-        /// Made on demand, unless it was added or is a user's.
-        cv::Ptr<Layer> layer{};
+        /// A Net and its clones share one cv::Ptr, so that its count of references shows whether a caller has another.
+        std::shared_ptr<const cv::Ptr<Layer>> shared{};
         std::shared_ptr<UserLayer> user{};
         /// What the model was built from: the graph of one of gyre's classes, or else the layer's blobs.
-        std::shared_ptr<const engine::Model> graph{};
+        LayerAdapter::Graph graph{};
         BlobSnapshot snapshot{};
-        /// The caller has just been given the layer, and may write into its blobs.
-        bool isExposed = false;
+        /// A caller of this Net may have written into the blobs since their elements were last compared. The elements
+        /// can be reached only through the layer or a Mat, so once nobody holds either, this is false until expose().
+        bool mayBeEdited = true;
     };
 
     explicit LayerGraph(engine::Model imported);
 
-    /// For another Net. It shares the added layers and the users', but not the copies of imported weights.
+    /// For another Net. The copy shares the added layers and the users' layers, but not the copies of imported weights.
+    /// It keeps the weights that it has now when their elements are written to, unless it exposes the layer itself.
     LayerGraph clone() const;
 
-    /// Its inputs are the Net's.
+    /// The imported model, whose inputs are the Net's.
     const engine::Model& imported() const { return imported_; }
     const std::vector<Entry>& entries() const { return entries_; }
-    /// An InputError if there is none.
+    /// An InputError if no layer has this id.
     const Entry& entry(int id) const;
     /// The layer that has this name or computes this tensor, or -1.
     int find(const std::string& name) const;
-    /// The same, with an InputError for -1.
+    /// As find, but an unknown name is an InputError.
     int require(const std::string& name) const;
     /// The layers whose outputs are the Net's.
     std::vector<int> unconnected() const;
     /// The constants that an imported node reads.
     std::vector<engine::ValueId> constantsOf(int id) const;
 
+    /// The layer object for a caller, who may then edit its blobs.
     cv::Ptr<Layer> expose(int id);
     int add(const std::string& name, const std::string& type, LayerParams& params);
     /// The output that addLayerToPrev continues from.
@@ -76,7 +83,8 @@ public:
     void connect(Pin from, Pin to);
     void nameInputs(const std::vector<std::string>& names);
 
-    /// Whether the model must be built again. It is cheap, unless layers have just been exposed.
+    /// Whether the model must be built again. It reads the elements of the blobs that a caller holds, or has held since
+    /// the last call.
     bool isStale();
     engine::Model build();
 
@@ -90,10 +98,9 @@ private:
     void importNodes();
     void importOutputs();
     void addInputs(size_t count);
-    /// Of a tensor, a layer or "layer.port".
+    /// `alias` names a tensor or a layer, or is "layer.port".
     std::optional<Pin> findPin(const std::string& alias, bool isInput) const;
 
-    bool hasChanged(Entry& entry);
     std::vector<size_t> blobInputs(const Entry& entry) const;
     void takeBlobs(Entry& entry);
     std::vector<int> addedInOrder() const;
@@ -106,7 +113,7 @@ private:
     /// The layer for each of the imported model's outputs.
     std::vector<int> importedOutputs_;
     size_t firstAdded_ = 0;
-    /// The values from here on that are constants stand for blobs that the caller has changed.
+    /// Constants with this ValueId or a higher one replace blobs that the caller has changed.
     size_t firstReplacement_ = imported_.values.size();
     /// The entries that have a layer object.
     std::vector<int> watched_;

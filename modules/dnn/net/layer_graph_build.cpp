@@ -5,6 +5,7 @@
 #include "dnn/adapters/layer_adapter.hpp"
 #include "dnn/layers/user_layer.hpp"
 #include "dnn/net/layer_graph.hpp"
+#include "inference/conform_input.hpp"
 
 #include <algorithm>
 
@@ -18,13 +19,35 @@ using Kind = LayerGraph::Entry::Kind;
 namespace {
 
 LayerAdapter* adapterOf(const LayerGraph::Entry& entry) {
-    return entry.kind == Kind::Added ? dynamic_cast<LayerAdapter*>(entry.layer.get()) : nullptr;
+    return entry.kind == Kind::Added ? dynamic_cast<LayerAdapter*>(entry.layer()) : nullptr;
 }
 
 std::vector<bool> presence(const std::vector<LayerGraph::Pin>& sources) {
     std::vector<bool> present;
     for (const LayerGraph::Pin& source : sources) present.push_back(source.layer >= 0);
     return present;
+}
+
+Depth depthToCompare(const LayerGraph::Entry& entry) { return entry.mayBeEdited ? Depth::Elements : Depth::Headers; }
+
+/// The graph that this Net should run. Elements that were written through another Net don't change it.
+LayerAdapter::Graph currentGraph(const LayerAdapter& adapter, const LayerGraph::Entry& entry) {
+    const LayerAdapter::Graph latest = adapter.graph(presence(entry.sources), depthToCompare(entry));
+    return !entry.mayBeEdited && latest.revision == entry.graph.revision ? entry.graph : latest;
+}
+
+/// Whether a caller has a pointer to the layer, or a Mat that shares a blob's elements.
+bool isHeld(const LayerGraph::Entry& entry) {
+    const int ownReferences = entry.user ? 2 : 1;
+    if (entry.shared->use_count() > ownReferences) return true;
+    const LayerAdapter* const adapter = adapterOf(entry);
+    return adapter != nullptr ? adapter->areBlobsHeld() : entry.snapshot.areBlobsHeld();
+}
+
+bool hasChanged(const LayerGraph::Entry& entry) {
+    if (const LayerAdapter* adapter = adapterOf(entry)) return currentGraph(*adapter, entry).model != entry.graph.model;
+    if (entry.kind == Kind::Added && (!entry.user || entry.user->outputCount > entry.outputs.size())) return true;
+    return !entry.snapshot.matches(entry.layer()->blobs, depthToCompare(entry));
 }
 
 /// Appends a copy of `part` that reads `inputs`, and gives its outputs.
@@ -50,25 +73,19 @@ std::vector<ValueId> splice(const Model& part, const std::vector<ValueId>& input
 
 }  // namespace
 
-bool LayerGraph::hasChanged(Entry& entry) {
-    const Depth depth = entry.isExposed ? Depth::Elements : Depth::Headers;
-    if (const LayerAdapter* adapter = adapterOf(entry))
-        return adapter->graph(presence(entry.sources), depth) != entry.graph;
-    if (entry.kind == Kind::Added && (!entry.user || entry.user->outputCount > entry.outputs.size())) return true;
-    return !entry.snapshot.matches(entry.layer->blobs, depth);
-}
-
 bool LayerGraph::isStale() {
     for (size_t k = 0; k < watched_.size() && !isEdited_; ++k) {
         Entry& entry = entries_[watched_[k]];
+        // Asked before the comparison, since a caller may still write and let go in between.
+        const bool isStillHeld = entry.mayBeEdited && isHeld(entry);
         isEdited_ = hasChanged(entry);
-        entry.isExposed = entry.isExposed && isEdited_;
+        entry.mayBeEdited = isStillHeld || isEdited_;
     }
     return isEdited_;
 }
 
 void LayerGraph::takeBlobs(Entry& entry) {
-    const std::vector<cv::Mat>& blobs = entry.layer->blobs;
+    const std::vector<cv::Mat>& blobs = entry.layer()->blobs;
     if (entry.snapshot.matches(blobs, Depth::Elements)) return;
     if (entry.user) {
         entry.user->forgetShapes();
@@ -84,7 +101,11 @@ void LayerGraph::takeBlobs(Entry& entry) {
             if (blob.total() != shape.total() || (shape.size() >= 2 && blob.shape() != shape)) {
                 failModel("blob {} is {}, expected {}", k, blob.shape(), shape);
             }
-            const engine::WeightPtr weight = engine::makeWeight(blob.reshaped(shape).convertedTo(old.constant->type()));
+            // OpenCV 4 shows bool as CV_8U, where any value but 0 is true.
+            const DataType type = old.constant->type();
+            const Tensor converted = type == DataType::Bool ? blob.convertedTo(type)
+                                                            : engine::convertChecked(blob, type, "weight", old.name);
+            const engine::WeightPtr weight = engine::makeWeight(converted.reshaped(shape));
             // The first time, other nodes may read the constant too.
             if (static_cast<size_t>(input) < firstReplacement_) input = imported_.addValue(old.name);
             imported_.values[input].constant = weight;
@@ -123,12 +144,12 @@ void LayerGraph::lower(Entry& entry, size_t requiredOutputs, Model& model) {
         if (source.layer >= 0) inputs.push_back(entries_[source.layer].outputs[source.index]);
     }
     if (LayerAdapter* adapter = adapterOf(entry)) {
-        entry.graph = adapter->graph(presence(entry.sources), entry.isExposed ? Depth::Elements : Depth::Headers);
-        entry.outputs = splice(*entry.graph, inputs, entry.name, model);
+        entry.graph = currentGraph(*adapter, entry);
+        entry.outputs = splice(*entry.graph.model, inputs, entry.name, model);
     } else {
         if (inputs.size() < entry.sources.size())
             failModel("{} '{}': an input is not connected", entry.type, entry.name);
-        if (!entry.user) entry.user = std::make_shared<UserLayer>(entry.layer);
+        if (!entry.user) entry.user = std::make_shared<UserLayer>(*entry.shared);
         takeBlobs(entry);
         entry.outputs.resize(std::max<size_t>(requiredOutputs, entry.user->outputCount));
         for (ValueId& output : entry.outputs) output = model.addValue({});
@@ -164,7 +185,6 @@ Model LayerGraph::build() {
         model.graph.outputs.push_back(declared != imported_.graph.outputs.end() ? *declared : engine::Port{output});
     }
     for (const int id : watched_) {
-        entries_[id].isExposed = false;
         if (LayerAdapter* adapter = adapterOf(entries_[id])) adapter->markFinalized();
     }
     isEdited_ = false;

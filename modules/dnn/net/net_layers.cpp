@@ -22,12 +22,12 @@ namespace {
 
 const InputTypes kNoTypes{std::vector<MatType>()};
 
-/// An input's type where nothing says: that of the first weights that were added.
+/// The type of an input that declares none and isn't set: the type of the first layer that has blobs.
 DataType defaultType(const LayerGraph& layers) {
     for (const LayerGraph::Entry& entry : layers.entries()) {
-        if (entry.layer && !entry.layer->blobs.empty() && entry.layer->blobs[0].depth() == CV_64F)
-            return DataType::Float64;
-        if (entry.layer && !entry.layer->blobs.empty()) break;
+        const Layer* const layer = entry.layer();
+        if (layer == nullptr || layer->blobs.empty()) continue;
+        return layer->blobs[0].depth() == CV_64F ? DataType::Float64 : DataType::Float32;
     }
     return DataType::Float32;
 }
@@ -74,7 +74,7 @@ public:
             if (counted.insert(constant).second) bytes += survey_.values[constant].byteSize();
         }
         if (entry.kind != LayerGraph::Entry::Kind::Added && !entry.user) return bytes;
-        for (const cv::Mat& blob : entry.layer->blobs) bytes += blob.total() * blob.elemSize();
+        for (const cv::Mat& blob : entry.layer()->blobs) bytes += blob.total() * blob.elemSize();
         return bytes;
     }
 
@@ -170,9 +170,13 @@ std::vector<cv::Ptr<Layer>> Net::getLayerInputs(int layerId) const {
     return layers;
 }
 
-cv::Mat Net::getParam(int layer, int numParam) const { return blobOf(*getLayer(layer), numParam); }
+cv::Mat Net::getParam(int layer, int numParam) const {
+    const auto layers = impl_->layers();
+    return blobOf(*layers->expose(layer), numParam);
+}
+
 cv::Mat Net::getParam(const std::string& layerName, int numParam) const {
-    return blobOf(*getLayer(layerName), numParam);
+    return getParam(impl_->layers()->require(layerName), numParam);
 }
 
 void Net::setParam(int layer, int numParam, const cv::Mat& blob) {
