@@ -142,8 +142,12 @@ Json toJson(const Report& report, bool withLayers) {
 void bench(const ModelOptions& model, const BenchOptions& options) {
     Report report;
     const auto start = Clock::now();
-    Net net = loadNet(model);
+    ModelOptions withoutDeadline = model;
+    withoutDeadline.timeout = 0;
+    Net net = loadNet(withoutDeadline);
     report.loadMilliseconds = millisecondsSince(start);
+    // Here the timeout limits each call, since --seconds says how long to go on.
+    net.setTimeLimit(std::chrono::duration<double>(model.timeout));
     report.inputs = readInputs(options.inputs);
     addRandomInputs(net, report.inputs);
 

@@ -5,7 +5,10 @@
 namespace gyre::command {
 
 Net loadNet(const ModelOptions& model) {
+    const CancelToken deadline;
+    deadline.cancelAfter(std::chrono::duration<double>(model.timeout));
     Net net = readNetFromONNX(model.path);
+    if (model.timeout > 0) net.setCancelToken(deadline);
     const bool isHalf = model.precision == "fp16";
     if (model.backend == "cuda") {
         net.setCudaDevice(model.gpu);

@@ -13,6 +13,7 @@ struct NamedTensor {
     Tensor tensor;
 };
 
+/// The timeout counts from this call, and covers all the runs of the Net and its streams together.
 Net loadNet(const ModelOptions& model);
 
 std::vector<NamedTensor> readInputs(const std::vector<NamedFile>& files);

@@ -39,6 +39,7 @@ void info(const ModelOptions& model, const InfoOptions& options) {
     const auto pairs = mayHaveState ? findStatePairs(readNetFromONNX(model.path)) : std::vector<StatePair>();
     if (options.json) {
         return printJson({{"inputs", toJson(found.inputs)},
+                          {"optional_inputs", toJson(found.optionalInputs)},
                           {"outputs", toJson(found.outputs)},
                           {"state_pairs", toJson(pairs)},
                           {"operators", found.operators},
@@ -46,6 +47,7 @@ void info(const ModelOptions& model, const InfoOptions& options) {
                           {"unsupported", found.unsupported}});
     }
     printPorts("inputs", found.inputs);
+    if (!found.optionalInputs.empty()) printPorts("inputs with defaults", found.optionalInputs);
     printPorts("outputs", found.outputs);
     if (!pairs.empty()) fmt::print("state pairs\n");
     for (const StatePair& pair : pairs) fmt::print("  {} <- {}\n", pair.input, pair.output);

@@ -29,6 +29,12 @@ void addModelOptions(CLI::App& command, ModelOptions& model) {
     group.add_option("--memory-limit", model.memoryLimit, "For one run's tensors, as in 512MB or 2GiB")
         ->transform(CLI::AsSizeValue(true).description(""))
         ->type_name("SIZE");
+    const auto setTimeout = [&model](double seconds) {
+        if (!(seconds >= 0)) throw CLI::ValidationError("--timeout", "expected 0 or more seconds");
+        model.timeout = seconds;
+    };
+    group.add_option_function<double>("--timeout", setTimeout, "Give up after this long; in bench, for each call")
+        ->type_name("SECONDS");
     group.add_option("--disable-pass", model.disabledPasses, "Switch off an optimising pass, or 'all'")
         ->type_name("NAME");
 }

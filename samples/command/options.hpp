@@ -22,6 +22,8 @@ struct ModelOptions {
     bool noFallback = false;
     bool saveMemory = false;
     std::size_t memoryLimit = 0;
+    /// In seconds; 0 is no limit.
+    double timeout = 0;
     std::vector<std::string> disabledPasses;
 };
 
