@@ -2,6 +2,7 @@
 
 #include "core/fail.hpp"
 
+#include <algorithm>
 #include <atomic>
 #include <limits>
 
@@ -74,7 +75,7 @@ void CancelScope::watch(const RunLimits& limits) {
     if (limits.token) {
         const CancelToken::State* const state = limits.token->state_.get();
         if (token_ == nullptr) token_ = state;
-        if (state != token_) furtherTokens_.push_back(state);
+        if (state != token_ && std::ranges::count(furtherTokens_, state) == 0) furtherTokens_.push_back(state);
     }
     if (seconds_ > 0 || token_ != nullptr) currentScope = this;
 }

@@ -69,6 +69,8 @@ Outcome outcomeOf(const std::function<void()>& call) {
         return {"InputError", error.what()};
     } catch (const ResourceError& error) {
         return {"ResourceError", error.what()};
+    } catch (const CancelledError& error) {
+        return {"CancelledError", error.what()};
     } catch (const std::exception& error) {
         return {"std::exception", error.what()};
     }
