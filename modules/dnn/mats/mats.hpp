@@ -1,6 +1,6 @@
 #pragma once
 
-// Between OpenCV's arrays, shapes and types, and the engine's.
+// Conversions between OpenCV's arrays, shapes and types, and the engine's.
 
 #include <gyre/data_type.hpp>
 #include <gyre/layer.hpp>
@@ -18,14 +18,14 @@ std::vector<cv::Mat> matsOf(cv::InputArrayOfArrays arrays);
 /// Hands over Mats that nothing else holds, to a vector of Mat or UMat or, if there is just one, to any array.
 void deliverMats(std::vector<cv::Mat> mats, cv::OutputArrayOfArrays target);
 
-/// Whether it is a default Mat or MatShape, rather than a scalar or one with a size of 0.
+/// Whether a Mat or MatShape is default-constructed. A scalar, or a shape with a size of 0, is not.
 inline bool isUnset(const cv::Mat& mat) { return mat.dims == 0 && mat.empty(); }
 inline bool isUnset(const MatShape& sizes) { return sizes.size() == 0 && sizes.empty(); }
 
 Shape toShape(const MatShape& sizes);
 MatShape toMatShape(const Shape& sizes);
 
-/// For one channel. toMatType gives the type that toMat would.
+/// Both are for single-channel types. toMatType gives the type that toMat would.
 DataType toDataType(MatType type);
 MatType toMatType(DataType type);
 

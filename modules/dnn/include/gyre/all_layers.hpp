@@ -31,13 +31,14 @@ public:
 
     /// Copies the weights, and drops h0 and c0.
     virtual void setWeights(const cv::Mat& Wh, const cv::Mat& Wx, const cv::Mat& b) = 0;
-    /// Splits the outputs' last axis into sizes that multiply to H. Two directions double the last of them.
+    /// Splits the outputs' last axis into sizes that multiply to H. Two directions double the last size.
     virtual void setOutShape(const MatShape& outTailShape = MatShape()) = 0;
-    /// Without it there is one step, and no T axis. This and the next can't be set once the layer is finalized.
+    /// With false, X is a single step and has no T axis. Neither this nor setProduceCellOutput may be called once the
+    /// layer is finalized.
     virtual void setUseTimstampsDim(bool use = true) = 0;
     virtual void setProduceCellOutput(bool produce = false) = 0;
 
-    /// The input "x", and the outputs "h" and "c", in either case.
+    /// The input "x", and the outputs "h" and "c", in upper or lower case.
     int inputNameToIndex(std::string inputName) override;
     int outputNameToIndex(const std::string& outputName) override;
 };
@@ -75,10 +76,10 @@ public:
 
     /// Copies the weights, and drops c0.
     virtual void setWeights(const cv::Mat& W, const cv::Mat& b, const cv::Mat& V = cv::Mat()) = 0;
-    /// It can't be set once the layer is finalized.
+    /// Can't be called once the layer is finalized.
     virtual void setProduceCellOutput(bool produce = false) = 0;
 
-    /// The input "x", and the outputs "h" and "c", in either case.
+    /// The input "x", and the outputs "h" and "c", in upper or lower case.
     int inputNameToIndex(std::string inputName) override;
     int outputNameToIndex(const std::string& outputName) override;
 };

@@ -1,6 +1,6 @@
 #pragma once
 
-// Pictures to a network's input, and back. The signatures and the results are those of cv::dnn.
+// Turns pictures into a network's input, and back. The signatures and the results are those of cv::dnn.
 
 #include <gyre/export.hpp>
 

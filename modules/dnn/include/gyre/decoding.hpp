@@ -1,6 +1,6 @@
 #pragma once
 
-// A network's raw output to boxes and text.
+// Turns a network's raw output into boxes and text.
 
 #include <gyre/export.hpp>
 
@@ -11,7 +11,7 @@
 namespace gyre {
 
 /// Non-maximum suppression, as in cv::dnn. Of the boxes that score above `scoreThreshold`, the best `topK` (0: all) are
-/// taken in order, and each is kept unless its intersection over union with a kept one exceeds `nmsThreshold`. While
+/// taken in order, and each is kept unless its intersection over union with a kept box exceeds `nmsThreshold`. While
 /// that threshold is above 0.5, each kept box multiplies it by `eta`. `indices` gets the kept boxes, best first.
 GYRE_API void NMSBoxes(const std::vector<cv::Rect>& boxes, const std::vector<float>& scores, float scoreThreshold,
                        float nmsThreshold, std::vector<int>& indices, float eta = 1, int topK = 0);

@@ -19,7 +19,7 @@ using MatShape = cv::MatShape;
 using MatShape = std::vector<int>;
 #endif
 
-/// CV_32F and its kin.
+/// An OpenCV type, such as CV_32F.
 using MatType = int;
 
 GYRE_API MatShape shape(const cv::Mat& mat);
@@ -28,7 +28,8 @@ GYRE_API MatShape shape(int size0, int size1 = -1, int size2 = -1, int size3 = -
 /// The product of the sizes of axes [start, end); -1 stands for the shape's own start or end.
 GYRE_API int total(const MatShape& sizes, int start = -1, int end = -1);
 
-/// One for each input and each blob, of its type and shape. That of an empty one, or of a mask, is empty.
+/// A gradient for each input and each blob, in the same type and shape. The gradient of an empty Mat or of a mask is
+/// empty.
 struct LayerGradients {
     std::vector<cv::Mat> inputs;
     std::vector<cv::Mat> blobs;
@@ -36,7 +37,7 @@ struct LayerGradients {
 
 /// To write a layer, override getMemoryShapes and forward. A Net gives it continuous Mats, with the outputs and
 /// internals allocated, and calls finalize before forward whenever their shapes change. Clones of the Net and its
-/// streams share the one object, and take turns at it.
+/// streams share the layer object, and only one of them calls it at a time.
 class GYRE_API Layer : public cv::Algorithm {
 public:
     Layer();
@@ -46,11 +47,11 @@ public:
     /// Takes the name, the type and the blobs.
     void setParamsFrom(const LayerParams& params);
 
-    /// By default, as many outputs as there are inputs or as are required, each shaped like the first input. The result
-    /// says that the layer could work in place.
+    /// By default, as many outputs as there are inputs or as are required, each shaped like the first input. Returns
+    /// whether the layer could work in place.
     virtual bool getMemoryShapes(const std::vector<MatShape>& inputs, int requiredOutputs,
                                  std::vector<MatShape>& outputs, std::vector<MatShape>& internals) const;
-    /// By default, all have the type of the first input.
+    /// By default, the outputs and internals have the type of the first input.
     virtual void getTypes(const std::vector<MatType>& inputs, int requiredOutputs, int requiredInternals,
                           std::vector<MatType>& outputs, std::vector<MatType>& internals) const;
     virtual std::int64_t getFLOPS(const std::vector<MatShape>& inputs, const std::vector<MatShape>& outputs) const;
@@ -62,7 +63,7 @@ public:
                          cv::OutputArrayOfArrays internals);
 
     /// The derivatives of the sum of outputs * outputGradients, at these inputs. An empty or missing gradient is zeros.
-    /// It needs no forward beforehand. The five layer classes have one; by default it is an UnsupportedError.
+    /// It needs no forward beforehand. gyre's five layer classes implement it; the default is an UnsupportedError.
     virtual LayerGradients backward(cv::InputArrayOfArrays inputs, cv::InputArrayOfArrays outputGradients);
 
     /// The position of an input or output that has a name, as in Net::connect("lstm.c", ...), or -1.
@@ -70,7 +71,8 @@ public:
     virtual int outputNameToIndex(const std::string& outputName);
     virtual bool supportBackend(int backendId);
 
-    /// OpenCV's older forms. The default finalize and forward above call these two, the latter by forward_fallback.
+    /// OpenCV's older forms. The default finalize and forward above call these; forward does so through
+    /// forward_fallback.
     virtual void finalize(const std::vector<cv::Mat*>& inputs, std::vector<cv::Mat>& outputs);
     virtual void forward(std::vector<cv::Mat*>& inputs, std::vector<cv::Mat>& outputs, std::vector<cv::Mat>& internals);
     void forward_fallback(cv::InputArrayOfArrays inputs, cv::OutputArrayOfArrays outputs,
@@ -79,9 +81,9 @@ public:
     /// finalize, then forward.
     void run(const std::vector<cv::Mat>& inputs, std::vector<cv::Mat>& outputs, std::vector<cv::Mat>& internals);
 
-    /// The learned weights. gyre's layers pack them once, and again after one is replaced. They notice a change to a
-    /// blob's elements only after finalize, Net::getLayer or Net::setParam, or on every call once backward has been
-    /// used.
+    /// The learned weights, which gyre's layers pack once, and again after a change. A replaced blob is always noticed.
+    /// In a Net, so is a change to a blob's elements: see Net::getLayer. A layer that is used alone notices such a
+    /// change at finalize, and on every call once backward has been used.
     std::vector<cv::Mat> blobs;
     std::string name;
     std::string type;

@@ -39,8 +39,8 @@ public:
         return arrayOf<std::string>(first, size);
     }
 
-    /// The value at `index`, or with -1 the only one. A number or a numeral converts to any arithmetic type that holds
-    /// it. Whatever else doesn't fit is a ModelError.
+    /// The value at `index`, or with -1 the single value. A number or a numeral converts to any arithmetic type that
+    /// holds it. Any other conversion is a ModelError.
     template <typename T>
     T get(int index = -1) const {
         if constexpr (std::is_same_v<T, DictValue>) {
@@ -84,11 +84,11 @@ private:
 class GYRE_API Dict {
 public:
     bool has(const std::string& key) const { return ptr(key) != nullptr; }
-    /// Null if there is none.
+    /// Null if the key is missing.
     DictValue* ptr(const std::string& key);
     const DictValue* ptr(const std::string& key) const;
 
-    /// A ModelError if there is none.
+    /// A ModelError if the key is missing.
     const DictValue& get(const std::string& key) const;
     template <typename T>
     T get(const std::string& key) const {

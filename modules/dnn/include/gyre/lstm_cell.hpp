@@ -20,7 +20,7 @@ public:
         Tensor P{};
     };
 
-    /// Each is [N, H]. One that is left out is zeros.
+    /// Each is [N, H]. A tensor that is left out counts as zeros.
     struct State {
         Tensor h{};
         Tensor c{};
@@ -32,13 +32,13 @@ public:
         Tensor values{};
     };
 
-    /// Of a step's inputs, in their shapes.
+    /// The gradients of a step's inputs, in the inputs' shapes.
     struct Gradients {
         Tensor x{};
         State previous{};
     };
 
-    /// Copies the weights, whose type it computes in. The options are the operator's attributes: activations,
+    /// Copies the weights, and computes in their type. The options are the operator's attributes: activations,
     /// activation_alpha, activation_beta, clip, cell_clip, forget_bias and input_forget.
     explicit LSTMCell(const Weights& weights, const Dict& options = Dict());
 
@@ -46,7 +46,7 @@ public:
     State step(const Tensor& x, const State& previous, Gates* gates = nullptr);
 
     /// Goes back through one step, given its inputs, its gates and new c, and the gradients of its new state. The
-    /// gradient of each weight that the cell has is added to `sums`, where one that is left out starts from zeros.
+    /// gradient of each weight that the cell has is added to `sums`, where a sum that is left out starts from zeros.
     Gradients backward(const Tensor& x, const State& previous, const Gates& gates, const Tensor& newC,
                        const State& stateGradients, Weights& sums);
 

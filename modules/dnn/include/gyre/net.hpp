@@ -16,13 +16,13 @@
 #include <utility>
 #include <vector>
 
-/// A cudaStream_t points to one.
+/// CUDA's cudaStream_t is a pointer to this type.
 struct CUstream_st;  // NOLINT(readability-identifier-naming)
 
 namespace gyre {
 
-/// Numbered as in cv::dnn. The default and "OpenCV" back ends are both gyre's own CPU engine. See
-/// getAvailableBackends for those that can be used.
+/// Numbered as in cv::dnn. The default and "OpenCV" back ends are both gyre's own CPU engine.
+/// getAvailableBackends lists the back ends that can be used.
 enum Backend {
     DNN_BACKEND_DEFAULT = 0,
     DNN_BACKEND_HALIDE = 1,
@@ -36,7 +36,7 @@ enum Backend {
 };
 
 /// Numbered as in cv::dnn. With DNN_TARGET_CPU_FP16, layers that are bound by reading their weights store them in half
-/// precision; with DNN_TARGET_CUDA_FP16, so are the operands of products. Sums stay float32.
+/// precision. With DNN_TARGET_CUDA_FP16, the operands of products are in half precision too. Sums stay float32.
 enum Target {
     DNN_TARGET_CPU = 0,
     DNN_TARGET_OPENCL = 1,
@@ -55,10 +55,11 @@ enum Target {
 GYRE_API std::vector<std::pair<Backend, Target>> getAvailableBackends();
 GYRE_API std::vector<Target> getAvailableTargets(Backend backend);
 
-/// OpenCV 5's choice among its engines. gyre has one, so this has no effect.
+/// OpenCV 5's choice among its engines. gyre has a single engine, so the choice has no effect.
 enum EngineType { ENGINE_CLASSIC = 1, ENGINE_NEW = 2, ENGINE_AUTO = 3 };
 
-/// One MatShape, or one for each of a Net's inputs. An empty one means the input as it is set, or else as declared.
+/// One MatShape, or one for each of a Net's inputs. An empty MatShape stands for the shape that the input is set to, or
+/// else for its declared shape.
 struct InputShapes {
     InputShapes(const MatShape& only) : shapes{only} {}
     InputShapes(std::initializer_list<int> sizes) : shapes{MatShape(sizes)} {}
@@ -80,8 +81,11 @@ struct InputTypes {
 class Stream;
 struct StreamOptions;
 
-/// A model, ready to run. Copies share everything, as in OpenCV, and serve one thread at a time: see clone().
-/// Whatever throws leaves the Net usable.
+/// A model, ready to run. Copies of a Net share everything, as in OpenCV. A call that throws leaves the Net usable.
+///
+/// A Net serves one thread at a time: a call that sets an input, runs, edits or changes a setting is an InputError
+/// while another thread is in such a call. Give each thread its own clone(). Any thread may call clone, openStream and
+/// the methods that describe inputs, outputs and layers, even during a forward.
 class GYRE_API Net {
 public:
     Net();
@@ -96,7 +100,8 @@ public:
     /// means the first input. Shapes may change on every call.
     void setInput(cv::InputArray blob, const std::string& name = "", double scalefactor = 1.0,
                   const cv::Scalar& mean = cv::Scalar());
-    /// Sets an input to a copy of `tensor`. Floating-point types convert to each other, as do integers that fit.
+    /// Sets an input to a copy of `tensor`. Floating-point types convert to each other, and so do integer types. In
+    /// both forms of setInput, a value that is out of the range of the input's type is an InputError.
     void setInput(const Tensor& tensor, const std::string& name = "");
 
     /// Computes the output, inner tensor or node of that name; by default the model's first output, or the last layer
@@ -116,7 +121,7 @@ public:
     /// Computes the named tensors, or all the model's outputs, and may return before the GPU has. A result is the
     /// caller's while its `owner` is held; after that a later forward may overwrite it.
     std::vector<DeviceTensor> forwardOnDevice(const std::vector<std::string>& names = {});
-    /// Null, the default, is CUDA's legacy default stream. Clones don't inherit it.
+    /// Null, the default, is CUDA's legacy default stream. Clones don't inherit the stream.
     void setCudaStream(CUstream_st* stream);
 
     // Layers. Id 0 gives the inputs; then come an imported model's nodes, an "Identity" for each of its outputs that no
@@ -133,7 +138,8 @@ public:
 
     using LayerId = DictValue;
     /// An ONNX node has its operator's name as its type, and copies of its weights as its blobs. Changes to the blobs
-    /// count from the next forward.
+    /// count from the next forward, for as long as you hold the layer or a Mat that shares a blob's elements; a bare
+    /// pointer or reference doesn't hold them. Each forward reads the held blobs once more, to look for changes.
     cv::Ptr<Layer> getLayer(int layerId) const;
     cv::Ptr<Layer> getLayer(const std::string& layerName) const;
     cv::Ptr<Layer> getLayer(const LayerId& layerId) const;
@@ -147,7 +153,7 @@ public:
     /// floating-point: the layer computes in the type of its inputs.
     int addLayer(const std::string& name, const std::string& type, LayerParams& params);
     int addLayer(const std::string& name, const std::string& type, const int& dtype, LayerParams& params);
-    /// Also connects it to the first output of the previous layer.
+    /// As addLayer, and connects the new layer to the first output of the previous layer.
     int addLayerToPrev(const std::string& name, const std::string& type, LayerParams& params);
     int addLayerToPrev(const std::string& name, const std::string& type, const int& dtype, LayerParams& params);
     /// Feeds an added layer. A pin is "layer", "layer.1" or "layer.name"; `outPin` may also be an input or a tensor.
@@ -188,23 +194,24 @@ public:
     void getMemoryConsumption(const InputShapes& shapes, const InputTypes& types, std::vector<int>& layerIds,
                               std::vector<std::size_t>& weights, std::vector<std::size_t>& blobs) const;
 
-    /// A Net for another thread, with these settings but no inputs. It shares the weights, packed forms included,
-    /// and any layers that were added.
+    /// A Net for another thread, with the same settings and no input set. The clone shares the weights, their packed
+    /// forms, and the objects of any layers that were added.
     Net clone() const;
 
-    /// A stream on this Net's weights, with state of its own: see <gyre/stream.hpp>. Threads may open them at once.
+    /// A stream on this Net's weights, with state of its own: see <gyre/stream.hpp>.
     Stream openStream() const;
     Stream openStream(const StreamOptions& options) const;
 
-    /// Each of these three moves the Net to the CPU or the GPU, as it implies. One that can't be used is an
-    /// UnsupportedError that says why, and changes nothing.
+    /// A CUDA back end, a CUDA target or setCudaDevice moves the Net to the GPU, and a CPU back end or target moves it
+    /// back. A choice that can't be used is an UnsupportedError that says why, and changes nothing.
     void setPreferableBackend(int backendId);
     void setPreferableTarget(int targetId);
-    /// By CUDA's numbering. The default is 0.
+    /// Chooses a GPU by CUDA's numbering. The default is 0.
     void setCudaDevice(int number);
-    /// Off, a layer that the GPU can't run is an UnsupportedError, unless it only computes shapes.
+    /// By default a layer that the GPU can't run stays on the CPU. With the fallback off, such a layer is an
+    /// UnsupportedError, unless it only computes shapes.
     void enableCpuFallback(bool enabled);
-    /// 0, the default, follows cv::getNumThreads().
+    /// The threads of one forward. 0, the default, follows cv::getNumThreads(), within the process's CPU quota.
     void setNumThreads(int threads);
     /// Limits a forward's tensors and scratch memory. 0, the default, is whatever the process may still allocate.
     void setMemoryLimit(std::size_t bytes);
@@ -212,17 +219,18 @@ public:
     void setTimeLimit(std::chrono::duration<double> limit);
     /// Lets another thread stop a forward through `token`. Clones and streams made afterwards share the token.
     void setCancelToken(const CancelToken& token);
-    /// Off, no weight is held in a form larger than the model's, at some cost in speed.
+    /// Turns Winograd convolution on or off. It is faster, and keeps a copy of each 3x3 weight at four times its size.
     void enableWinograd(bool useWinograd);
-    /// Switches every optimising pass, or one of passNames(). Results agree to rounding either way. enableFusion leaves
-    /// two alone: "arena", without which every tensor has memory of its own, and "replay".
+    /// enableFusion turns all the optimising passes on or off, except "arena" and "replay". enablePass switches one of
+    /// passNames(). Results agree to rounding either way. Without "arena", every tensor has memory of its own.
     void enableFusion(bool fusion);
     void enablePass(const std::string& name, bool enabled);
     static std::vector<std::string> passNames();
 
     /// What the last forward ran, in order.
     std::vector<LayerProfile> profile() const;
-    /// The last forward's time in cv::getTickCount's ticks, and that of each of getLayerNames(): 0 where it was fused.
+    /// Returns the last forward's time in cv::getTickCount's ticks. `timings` gets the time of each layer of
+    /// getLayerNames(), which is 0 for a layer that was fused into another.
     std::int64_t getPerfProfile(std::vector<double>& timings) const;
     /// The bytes held for intermediate tensors and scratch memory.
     std::size_t arenaBytes() const;
@@ -241,7 +249,7 @@ GYRE_API Net readNetFromONNX(const char* onnxFile, EngineType engineType);
 GYRE_API Net readNetFromONNX(const char* buffer, std::size_t sizeBuffer, EngineType engineType = ENGINE_AUTO);
 GYRE_API Net readNetFromONNX(const std::vector<unsigned char>& buffer, EngineType engineType = ENGINE_AUTO);
 
-/// The same, if the framework is "onnx" or not given. Those of cv::dnn's other formats are an UnsupportedError.
+/// As readNetFromONNX, if the framework is "onnx" or not given. cv::dnn's other formats are an UnsupportedError.
 GYRE_API Net readNet(const std::string& model, const std::string& config = "", const std::string& framework = "",
                      EngineType engineType = ENGINE_AUTO);
 GYRE_API Net readNet(const std::string& framework, const std::vector<unsigned char>& bufferModel,

@@ -18,7 +18,7 @@ struct TensorInfo {
     DataType type = DataType::Undefined;
     /// Absent where even the rank is free. A free size is -1.
     std::optional<Shape> shape;
-    /// One for each axis of `shape`: the model's name for a free size, or "".
+    /// For each axis of `shape`, the model's name for a free size, or "".
     std::vector<std::string> axisNames;
 };
 
@@ -48,7 +48,7 @@ struct LayerProfile {
     std::string device;
     Shape outputShape;
     std::int64_t flops = 0;
-    /// Steps that a GPU runs in a row give their time to the last of them, unless the pass "replay" is off.
+    /// On a GPU, consecutive steps are timed together and the last step gets the sum, unless the pass "replay" is off.
     double milliseconds = 0;
     /// Why a Net that runs on a GPU left this step on the CPU.
     std::string fallbackReason{};
