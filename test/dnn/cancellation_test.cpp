@@ -1,8 +1,8 @@
 #include <gyre/dnn.hpp>
 
-#include "hook_layer.hpp"
 #include "support/allocations.hpp"
 #include "support/catch.hpp"
+#include "support/hook_layer.hpp"
 #include "support/model_builder.hpp"
 #include "support/tensors.hpp"
 

@@ -1,7 +1,7 @@
 #include <gyre/dnn.hpp>
 
-#include "hook_layer.hpp"
 #include "support/catch.hpp"
+#include "support/hook_layer.hpp"
 #include "support/model_builder.hpp"
 #include "support/tensors.hpp"
 
