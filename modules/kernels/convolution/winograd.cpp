@@ -53,7 +53,9 @@ public:
           filters_(shape.filters),
           tileRows_(ceilDiv(rows_.output, kOutputs)),
           tileColumns_(ceilDiv(columns_.output, kOutputs)),
-          count_(shape.batch * tileRows_ * tileColumns_) {}
+          count_(shape.batch * tileRows_ * tileColumns_) {
+        for (int k = 0; k < kPoints; ++k) pixelOffsets_[k] = k / kInputs * strides_[1] + k % kInputs * strides_[2];
+    }
 
     int64_t count() const { return count_; }
     int64_t paddedChannels() const { return roundUp(channels_, 16); }
@@ -73,14 +75,7 @@ public:
             InputTile window;
             window.rows = static_cast<int>(std::min<int64_t>(kOutputs, rows_.output - corner.row));
             window.columns = static_cast<int>(std::min<int64_t>(kOutputs, columns_.output - corner.column));
-            const float* const image = input + corner.image * strides_[0];
-            for (int64_t row = 0, y = rows_.start(corner.row); row < kInputs; ++row, ++y) {
-                for (int64_t column = 0, x = columns_.start(corner.column); column < kInputs; ++column, ++x) {
-                    const bool isInside = y >= 0 && y < rows_.input && x >= 0 && x < columns_.input;
-                    window.pixels[row * kInputs + column] =
-                        isInside ? image + y * strides_[1] + x * strides_[2] : zeros;
-                }
-            }
+            findPixels(input, zeros, corner, window.pixels);
             visit(tile, window);
         }
     }
@@ -123,6 +118,23 @@ private:
         return {line / tileRows_, line % tileRows_ * kOutputs, (tile - line * tileColumns_) * kOutputs};
     }
 
+    void findPixels(const float* input, const float* zeros, const Corner& corner,
+                    std::array<const float*, kPoints>& pixels) const {
+        const int64_t top = rows_.start(corner.row);
+        const int64_t left = columns_.start(corner.column);
+        const int64_t first = corner.image * strides_[0] + top * strides_[1] + left * strides_[2];
+        if (top >= 0 && top + kInputs <= rows_.input && left >= 0 && left + kInputs <= columns_.input) {
+            for (int k = 0; k < kPoints; ++k) pixels[k] = input + first + pixelOffsets_[k];
+            return;
+        }
+        for (int64_t k = 0, y = top; y < top + kInputs; ++y) {
+            for (int64_t x = left; x < left + kInputs; ++x, ++k) {
+                const bool isInside = y >= 0 && y < rows_.input && x >= 0 && x < columns_.input;
+                pixels[k] = isInside ? input + (first + pixelOffsets_[k]) : zeros;
+            }
+        }
+    }
+
     int64_t pixelAt(const Corner& corner) const {
         return (corner.image * rows_.output + corner.row) * columns_.output + corner.column;
     }
@@ -142,6 +154,8 @@ private:
     int64_t tileRows_;
     int64_t tileColumns_;
     int64_t count_;
+    /// From a tile's first input to each of its pixels.
+    std::array<int64_t, kPoints> pixelOffsets_;
 };
 
 /// The vectors in one tap of the weights.

@@ -82,6 +82,25 @@ HWY_INLINE float* storePoints(const Vector (&points)[kInputs], float* target, in
 
 HWY_INLINE float sumOf(Vector lanes) { return hn::GetLane(hn::SumOfLanes(Floats(), lanes)); }
 
+/// The other lanes become 0.
+HWY_INLINE Vector firstLanes(Vector lanes, int64_t count) {
+    return hn::IfThenElseZero(hn::FirstN(Floats(), static_cast<size_t>(std::min(kLanes, count))), lanes);
+}
+
+/// The sums of squares of kPixels pixels.
+template <int kPixels>
+HWY_INLINE void measure(const float* const* pixels, IndexRange channels, float* energies) {
+    Tile<kPixels, 1> squares;
+    squares.clear();
+    for (int64_t channel = channels.first; channel < channels.last; channel += kLanes) {
+        GYRE_UNROLLED for (int k = 0; k < kPixels; ++k) {
+            const Vector value = firstLanes(hn::LoadU(Floats(), pixels[k] + channel), channels.last - channel);
+            squares.sums[k][0] = hn::MulAdd(value, value, squares.sums[k][0]);
+        }
+    }
+    GYRE_UNROLLED for (int k = 0; k < kPixels; ++k) energies[k] = sumOf(squares.sums[k][0]);
+}
+
 /// Two positions along an axis of a tile, such that each of its first `outputs` windows holds one. They avoid the
 /// padding of a convolution that keeps its size.
 constexpr std::array<int, 2> anchorsFor(int outputs) {
@@ -214,31 +233,22 @@ void multiplyLean(const LeanProduct& product) {
 winograd::TileEnergy transformInputTile(const winograd::InputTile& tile, IndexRange channels, float* target,
                                         int64_t pointStride) {
     const Floats d;
-    const auto& pixels = tile.pixels;
-    const auto [top, bottom] = anchorsFor(tile.rows);
-    const auto [left, right] = anchorsFor(tile.columns);
-    const float* const anchors[4] = {pixels[top * kInputs + left], pixels[top * kInputs + right],
-                                     pixels[bottom * kInputs + left], pixels[bottom * kInputs + right]};
     Vector total = hn::Zero(d);
-    Vector ofAnchors[4] = {total, total, total, total};
     for (int64_t channel = channels.first; channel < channels.last; channel += kLanes, target += kLanes) {
-        const auto inside = hn::FirstN(d, static_cast<size_t>(std::min(kLanes, channels.last - channel)));
         Vector rows[kInputs][kInputs];
+        // Two sums, so that neither is a long chain of dependent steps.
+        Vector squares[2] = {hn::Zero(d), hn::Zero(d)};
         for (int row = 0; row < kInputs; ++row) {
             Vector values[kInputs];
-            GYRE_UNROLLED for (int k = 0; k < kInputs; ++k) values[k] =
-                hn::LoadU(Floats(), pixels[k * kInputs + row] + channel);
-            Vector squares = hn::Mul(values[0], values[0]);
-            GYRE_UNROLLED for (int k = 1; k < kInputs; ++k) squares = hn::MulAdd(values[k], values[k], squares);
-            total = hn::Add(total, hn::IfThenElseZero(inside, squares));
+            GYRE_UNROLLED for (int k = 0; k < kInputs; ++k) {
+                values[k] = hn::LoadU(d, tile.pixels[k * kInputs + row] + channel);
+                squares[k % 2] = hn::MulAdd(values[k], values[k], squares[k % 2]);
+            }
             Vector points[kInputs];
             inputPoints(values, points);
             GYRE_UNROLLED for (int k = 0; k < kInputs; ++k) rows[k][row] = points[k];
         }
-        GYRE_UNROLLED for (int k = 0; k < 4; ++k) {
-            const Vector value = hn::IfThenElseZero(inside, hn::LoadU(d, anchors[k] + channel));
-            ofAnchors[k] = hn::MulAdd(value, value, ofAnchors[k]);
-        }
+        total = hn::Add(total, firstLanes(hn::Add(squares[0], squares[1]), channels.last - channel));
         float* next = target;
         for (const auto& row : rows) {
             Vector points[kInputs];
@@ -246,23 +256,19 @@ winograd::TileEnergy transformInputTile(const winograd::InputTile& tile, IndexRa
             next = storePoints(points, next, pointStride);
         }
     }
-    return {sumOf(total), {sumOf(ofAnchors[0]), sumOf(ofAnchors[1]), sumOf(ofAnchors[2]), sumOf(ofAnchors[3])}};
+    const auto [top, bottom] = anchorsFor(tile.rows);
+    const auto [left, right] = anchorsFor(tile.columns);
+    const std::array anchors{tile.pixels[top * kInputs + left], tile.pixels[top * kInputs + right],
+                             tile.pixels[bottom * kInputs + left], tile.pixels[bottom * kInputs + right]};
+    winograd::TileEnergy energy{.total = sumOf(total)};
+    measure<4>(anchors.data(), channels, energy.anchors.data());
+    return energy;
 }
 
 std::array<float, winograd::kPoints> measurePixels(const winograd::InputTile& tile, int64_t channels) {
-    const Floats d;
     std::array<float, winograd::kPoints> energies;
     for (int first = 0; first < winograd::kPoints; first += kInputs) {
-        Tile<kInputs, 1> squares;
-        squares.clear();
-        for (int64_t channel = 0; channel < channels; channel += kLanes) {
-            const auto inside = hn::FirstN(d, static_cast<size_t>(std::min(kLanes, channels - channel)));
-            GYRE_UNROLLED for (int k = 0; k < kInputs; ++k) {
-                const Vector value = hn::IfThenElseZero(inside, hn::LoadU(d, tile.pixels[first + k] + channel));
-                squares.sums[k][0] = hn::MulAdd(value, value, squares.sums[k][0]);
-            }
-        }
-        GYRE_UNROLLED for (int k = 0; k < kInputs; ++k) energies[first + k] = sumOf(squares.sums[k][0]);
+        measure<kInputs>(&tile.pixels[first], {0, channels}, &energies[first]);
     }
     return energies;
 }
