@@ -10,6 +10,8 @@
 #include <chrono>
 #include <cstdio>
 #include <functional>
+#include <limits>
+#include <memory>
 #include <random>
 #include <sstream>
 #include <thread>
@@ -18,8 +20,8 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr auto kTrial = std::chrono::milliseconds(200);
-constexpr int kTrials = 5;
+constexpr auto kTrial = std::chrono::milliseconds(60);
+constexpr int kTrials = 15;
 
 struct Stage {
     void operator()() {
@@ -42,10 +44,9 @@ gyre::Tensor randomInput(const std::string& text) {
     return tensor;
 }
 
-/// The wall-clock time for each call, while `callers` threads repeat call(caller). It is the median of some trials.
-double millisecondsEach(int callers, const std::function<void(int)>& call) {
-    std::vector<double> times;
-    for (int trial = 0; trial < kTrials; ++trial) {
+/// `callers` threads that each repeat call(caller).
+struct Measurement {
+    void takeTrial() {
         std::atomic<int> calls = 0;
         const Clock::time_point start = Clock::now();
         std::vector<std::jthread> threads;
@@ -56,20 +57,23 @@ double millisecondsEach(int callers, const std::function<void(int)>& call) {
             });
         }
         threads.clear();
-        times.push_back(std::chrono::duration<double, std::milli>(Clock::now() - start).count() / calls);
+        const double each = std::chrono::duration<double, std::milli>(Clock::now() - start).count() / calls;
+        milliseconds = std::min(milliseconds, each);
     }
-    std::ranges::sort(times);
-    return times[kTrials / 2];
-}
 
-double millisecondsOfClones(Stage& stage, int count, int threadsEach) {
-    std::vector<Stage> clones;
+    int callers;
+    std::function<void(int)> call;
+    /// Wall-clock time for each call, in the best trial.
+    double milliseconds = std::numeric_limits<double>::infinity();
+};
+
+Measurement ofClones(Stage& stage, int count, int threadsEach) {
+    const auto clones = std::make_shared<std::vector<Stage>>();
     for (int k = 0; k < count; ++k) {
-        clones.push_back({stage.net.clone(), stage.input});
-        clones.back().net.setNumThreads(threadsEach);
-        clones.back()();
+        clones->push_back({stage.net.clone(), stage.input});
+        clones->back().net.setNumThreads(threadsEach);
     }
-    return millisecondsEach(count, [&](int caller) { clones[static_cast<size_t>(caller)](); });
+    return {count, [clones](int caller) { (*clones)[static_cast<size_t>(caller)](); }};
 }
 
 }  // namespace
@@ -81,23 +85,30 @@ int main(int argc, char** argv) {
     }
     const int threads = std::stoi(argv[1]);
     std::vector<Stage> stages;
-    double sum = 0;
+    std::vector<Measurement> alone;
     for (int k = 2; k < argc; k += 2) {
-        Stage& stage = stages.emplace_back(Stage{gyre::readNetFromONNX(argv[k]), randomInput(argv[k + 1])});
-        stage.net.setNumThreads(threads);
-        stage();
-        const double alone = millisecondsEach(1, [&](int) { stage(); });
-        std::printf("%8.3f ms  %s\n", alone, argv[k]);
-        sum += alone;
+        stages.push_back({gyre::readNetFromONNX(argv[k]), randomInput(argv[k + 1])});
+        stages.back().net.setNumThreads(threads);
+        alone.push_back({1, [&stages, index = alone.size()](int) { stages[index](); }});
     }
-    const double pipeline = millisecondsEach(1, [&](int) {
-        for (Stage& stage : stages) stage();
-    });
-    std::printf("%8.3f ms  the pipeline: %.2f times the sum\n", pipeline, pipeline / sum);
+    Measurement pipeline{1, [&](int) {
+                             for (Stage& stage : stages) stage();
+                         }};
+    Measurement single = ofClones(stages[0], 1, 1);
+    Measurement narrow = ofClones(stages[0], threads, 1);
+    Measurement wide = ofClones(stages[0], threads, threads);
+    // The measurements take turns, so that a machine whose speed drifts treats them alike.
+    for (int trial = 0; trial < kTrials; ++trial) {
+        for (Measurement& each : alone) each.takeTrial();
+        for (Measurement* each : {&pipeline, &single, &narrow, &wide}) each->takeTrial();
+    }
 
-    const double single = millisecondsOfClones(stages[0], 1, 1);
-    for (const int threadsEach : {1, threads}) {
-        std::printf("%d clones of %d threads each: %.2f times the calls of one thread\n", threads, threadsEach,
-                    single / millisecondsOfClones(stages[0], threads, threadsEach));
+    double sum = 0;
+    for (size_t k = 0; k < alone.size(); ++k) {
+        std::printf("%8.3f ms  %s\n", alone[k].milliseconds, argv[2 + 2 * k]);
+        sum += alone[k].milliseconds;
     }
+    std::printf("%8.3f ms  the pipeline: %.2f times the sum\n", pipeline.milliseconds, pipeline.milliseconds / sum);
+    std::printf("%d clones make %.2f times the calls of one thread with 1 thread each, and %.2f with %d each\n",
+                threads, single.milliseconds / narrow.milliseconds, single.milliseconds / wide.milliseconds, threads);
 }
