@@ -5,6 +5,9 @@ target_compile_options(gyre_kernels PRIVATE -ffp-contract=fast)
 # __OPTIMIZE__ is undefined) forced inline, and the checks that would mostly guard references to vectors are left out.
 if(GYRE_SANITIZE)
   target_compile_definitions(gyre_kernels PRIVATE GYRE_UNROLLED=)
-  target_compile_options(gyre_kernels PRIVATE -U__OPTIMIZE__ -fno-sanitize=null,alignment,object-size,vptr,pointer-overflow
+  target_compile_options(gyre_kernels PRIVATE -U__OPTIMIZE__ -fno-sanitize=null,alignment,object-size,vptr,pointer-overflow)
+endif()
+if(GYRE_SANITIZE MATCHES address)
+  target_compile_options(gyre_kernels PRIVATE
     -fno-sanitize-address-use-after-scope $<$<CXX_COMPILER_ID:Clang>:-fsanitize-address-outline-instrumentation>)
 endif()
