@@ -1,5 +1,6 @@
 #include "kernels/attention.hpp"
 
+#include "core/axes.hpp"
 #include "core/memory.hpp"
 #include "core/registry.hpp"
 #include "core/subnormals.hpp"
@@ -122,6 +123,22 @@ public:
         const double products =
             static_cast<double>(heads_.q.total() + heads_.y.total()) * static_cast<double>(heads_.keyCount());
         return clampedCount(2 * products);
+    }
+
+    AxisMap describeAxes(const Inputs& in, const Outputs& out) const override {
+        if (in.has(PastKey)) return {.movedInputs = 1U << PastKey | 1U << PastValue};
+        if (in.has(Lengths) || out.has(PresentKey) || out.has(PresentValue) || out.has(Scores)) return {};
+        enum Label { Batch, Queries, Keys };
+        const auto labelsOf = [&](size_t input, int64_t steps) {
+            return in[input].rank() == 4 ? Labels{Batch, kMixed, steps} : Labels{Batch, steps};
+        };
+        const Labels scores = {Batch, kMixed, Queries, Keys};
+        FusedAttention attention{.maskInput = Mask};
+        if (causal_) attention.withoutCausality = {{{"is_causal", int64_t{0}}}};
+        return {.inputs = {labelsOf(Q, Queries), labelsOf(K, Keys), labelsOf(V, Keys),
+                           Labels(scores.end() - std::min<size_t>(in[Mask].rank(), 4), scores.end())},
+                .outputs = {labelsOf(Q, Queries)},
+                .kind = std::move(attention)};
     }
 
 private:

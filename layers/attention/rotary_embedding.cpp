@@ -1,3 +1,4 @@
+#include "core/axes.hpp"
 #include "core/registry.hpp"
 #include "kernels/attention.hpp"
 #include "layers/attention/heads.hpp"
@@ -58,6 +59,14 @@ public:
                     }
                 }
             });
+    }
+
+    AxisMap describeAxes(const Inputs& in, const Outputs& out) const override {
+        const Labels tokens = {0, 1};
+        AxisMap axes = keptAxes(in[X].rank() == 4 ? Labels{0, kMixed, 1} : tokens, out);
+        const Labels tables = in.has(Positions) ? Labels() : tokens;
+        axes.inputs.insert(axes.inputs.end(), {tables, tables, tokens});
+        return axes;
     }
 
 private:

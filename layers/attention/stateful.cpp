@@ -1,5 +1,6 @@
 // The operators that mix tokens through a state of fixed size, which they take and give back.
 
+#include "core/axes.hpp"
 #include "core/registry.hpp"
 #include "kernels/activation.hpp"
 #include "kernels/attention.hpp"
@@ -94,6 +95,17 @@ public:
         }
     }
 
+    AxisMap describeAxes(const Inputs& in, const Outputs& /*out*/) const override {
+        return {.inputs = std::vector<Labels>(in.size(), {0}), .outputs = {{0}, {0}}};
+    }
+
+    std::optional<Recurrence> recurrence() const override {
+        return Recurrence{.inputs = {{Query, 1}, {Key, 1}, {Value, 1}, {Decay, 1}, {Beta, 1}},
+                          .outputs = {{Result, 1}},
+                          .states = {{"state", PastState, PresentState}},
+                          .stateShape = Shape{-1, 1, 1, 1}};
+    }
+
 private:
     enum Input { Query, Key, Value, PastState, Decay, Beta };
     enum Output { Result, PresentState };
@@ -180,6 +192,17 @@ public:
                 float* done = args.out[Y].as<float>() + first * length;
                 kernels::activate(activation_, done, done, (last - first) * length);
             });
+    }
+
+    AxisMap describeAxes(const Inputs& /*in*/, const Outputs& /*out*/) const override {
+        return {.inputs = {{0}, {}, {}, {0}}, .outputs = {{0}, {0}}};
+    }
+
+    std::optional<Recurrence> recurrence() const override {
+        return Recurrence{.inputs = {{X, 2}},
+                          .outputs = {{Y, 2}},
+                          .states = {{"state", PastState, PresentState}},
+                          .stateShape = Shape{-1, 1, 1}};
     }
 
 private:

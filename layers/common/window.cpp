@@ -94,7 +94,34 @@ Window slidingWindow(const WindowAttributes& attributes, const Shape& input, con
     return window;
 }
 
+/// Spells out the padding of every axis, with these amounts for one of them.
+NodeEdit withPadding(const Window& window, size_t index, int64_t before, int64_t after) {
+    std::vector<int64_t> pads(2 * window.size());
+    for (size_t k = 0; k < window.size(); ++k) {
+        pads[k] = k == index ? before : window[k].padBefore;
+        pads[window.size() + k] = std::max<int64_t>(k == index ? after : window[k].padAfter, 0);
+    }
+    return {{{"auto_pad", std::string("NOTSET")}, {"pads", std::move(pads)}}};
+}
+
+/// The labels of an operator with this window, where an axis that the window leaves alone passes through.
+AxisMap labelsOf(const Window& window) {
+    Labels labels = countedLabels(2 + window.size());
+    for (size_t k = 0; k < window.size(); ++k) {
+        if (!window[k].isIdentity()) labels[2 + k] = kMixed;
+    }
+    return {.inputs = {labels}, .outputs = {labels}};
+}
+
 }  // namespace
+
+void sumOverChannels(AxisMap& axes, size_t weightInput, size_t weightAxis) {
+    const auto channels = static_cast<int64_t>(axes.inputs[0].size());
+    axes.inputs[0][1] = channels;
+    axes.inputs.resize(weightInput + 1);
+    axes.inputs[weightInput] = filledShape(weightAxis + 1, kMixed);
+    axes.inputs[weightInput][weightAxis] = channels;
+}
 
 Shape windowOutputShape(int64_t batch, int64_t channels, const Window& window) {
     Shape shape{batch, channels};
@@ -163,6 +190,61 @@ Window WindowAttributes::transposedOver(const Shape& input, const Shape& kernel)
         axis.padAfter = whole - axis.output - axis.padBefore;
     }
     return window;
+}
+
+AxisMap WindowAttributes::describeAxes(const Window& window) const {
+    AxisMap axes = labelsOf(window);
+    for (size_t k = 0; k < window.size(); ++k) {
+        const WindowAxis& axis = window[k];
+        if (axis.isIdentity()) continue;
+        int64_t after = ceilMode ? std::min(axis.padAfter + axis.stride, axis.span()) - 1 : axis.padAfter;
+        if (isSame(autoPad)) {
+            // The padding depends on the remainder of the length by the stride. Its first part must not.
+            WindowAxis least = axis;
+            WindowAxis most = axis;
+            sharePadding(least, std::max<int64_t>(axis.span() - axis.stride, 0), autoPad == AutoPad::SameUpper);
+            sharePadding(most, axis.span() - 1, autoPad == AutoPad::SameUpper);
+            if (least.padBefore != most.padBefore) continue;
+            after = most.padAfter;
+        }
+        axes.windows.push_back({.axis = 2 + k,
+                                .span = axis.span(),
+                                .stride = axis.stride,
+                                .padBefore = axis.padBefore,
+                                .padAfter = after,
+                                .unpadded = withPadding(window, k, 0, 0)});
+    }
+    return axes;
+}
+
+// Before cropping, outputs [i * stride, (i + 1) * stride) take input i and the `overlap` inputs before it.
+AxisMap WindowAttributes::describeTransposedAxes(const Window& window) const {
+    if (!outputShape.empty()) return {.inputs = {{0, 1}}, .outputs = {{0, 1}}};
+    AxisMap axes = labelsOf(window);
+    for (size_t k = 0; k < window.size(); ++k) {
+        const WindowAxis& axis = window[k];
+        if (axis.isIdentity()) continue;
+        const int64_t overlap = (axis.span() - 1) / axis.stride;
+        const int64_t tail = axis.padBefore + axis.output - axis.input * axis.stride;
+        const int64_t after = ceilDiv(std::max<int64_t>(tail, 0), axis.stride);
+        NodeEdit edit = withPadding(window, k, overlap * axis.stride, axis.span() - axis.stride);
+        std::vector<int64_t> extras(window.size());
+        for (size_t other = 0; other < window.size(); ++other) {
+            extras[other] = other == k
+                                ? std::max<int64_t>(axis.stride - axis.span(), 0)
+                                : valueOr(outputPadding, other, 0) - std::min<int64_t>(window[other].padAfter, 0);
+        }
+        edit.attributes.push_back({"output_padding", std::move(extras)});
+        axes.windows.push_back({.axis = 2 + k,
+                                .span = overlap + 1,
+                                .padBefore = overlap,
+                                .padAfter = after,
+                                .upsampling = axis.stride,
+                                .cropBefore = axis.padBefore,
+                                .cropAfter = after * axis.stride - tail,
+                                .unpadded = std::move(edit)});
+    }
+    return axes;
 }
 
 }  // namespace gyre::engine

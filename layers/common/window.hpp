@@ -3,6 +3,7 @@
 // The sliding window of convolution and pooling, in any number of spatial axes.
 
 #include "core/attributes.hpp"
+#include "core/axes.hpp"
 #include "kernels/window_axis.hpp"
 
 #include <vector>
@@ -19,6 +20,10 @@ Shape windowOutputShape(int64_t batch, int64_t channels, const Window& window);
 
 /// The sizes of the axes after the first two.
 Shape spatialSizes(const Shape& shape);
+
+/// Changes a description by WindowAttributes to that of a convolution, which sums the channels of input 0 against this
+/// axis of its weights.
+void sumOverChannels(AxisMap& axes, size_t weightInput, size_t weightAxis);
 
 enum class AutoPad { NotSet, Valid, SameUpper, SameLower };
 
@@ -45,6 +50,11 @@ struct WindowAttributes {
     /// For a transposed convolution, in which input i and tap t add to output i * stride + t * dilation - padBefore.
     /// padAfter is negative where the output is longer than the taps reach.
     Window transposedOver(const Shape& input, const Shape& kernel) const;
+
+    /// Describes an operator that slides `window` over input 0, whose axes are [batch, channels, spatial...] like those
+    /// of output 0. The channels pass through, and the padding is zeros.
+    AxisMap describeAxes(const Window& window) const;
+    AxisMap describeTransposedAxes(const Window& window) const;
 
     std::vector<int64_t> kernelShape;
     std::vector<int64_t> strides;

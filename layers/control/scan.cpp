@@ -1,3 +1,4 @@
+#include "core/axes.hpp"
 #include "core/registry.hpp"
 #include "core/subgraph_runner.hpp"
 #include "kernels/copy.hpp"
@@ -114,6 +115,21 @@ public:
             }
         }
         return outputs;
+    }
+
+    std::optional<Recurrence> recurrence() const override {
+        if (isBatched()) return std::nullopt;
+        Recurrence recurrence;
+        for (size_t k = 0; k < stateCount_; ++k) recurrence.states.push_back({fmt::format("state {}", k), k, k});
+        const auto add = [&](std::vector<Recurrence::Sequence>& sequences, const std::vector<Course>& courses) {
+            for (const Course& course : courses) {
+                sequences.push_back({stateCount_ + sequences.size(), course.axis});
+                recurrence.isForward = recurrence.isForward && !course.isReversed;
+            }
+        };
+        add(recurrence.inputs, inputs_);
+        add(recurrence.outputs, outputs_);
+        return recurrence;
     }
 
 private:

@@ -70,6 +70,20 @@ kernels::ConvolutionShape ConvAttributes::describe(const TensorSpec& x, const Te
             .tapsInnermost = weightOrder == WeightOrder::OIHW};
 }
 
+AxisMap ConvAttributes::describeAxes(const TensorSpec& x, const TensorSpec& w) const {
+    const bool transposed = op == ConvOperator::ConvTranspose;
+    const Window slides = describe(x, w).axes;
+    AxisMap axes = transposed ? window.describeTransposedAxes(slides) : window.describeAxes(slides);
+    constexpr size_t kChannelAxisByOrder[] = {1, 2, 3};
+    sumOverChannels(axes, 1, transposed ? 0 : kChannelAxisByOrder[static_cast<size_t>(weightOrder)]);
+    if (dataFormat == DataFormat::NCHW) return axes;
+    for (Labels* labels : {axes.inputs.data(), axes.outputs.data()}) {
+        std::rotate(labels->begin() + 1, labels->begin() + 2, labels->end());
+    }
+    for (SlidingWindow& slide : axes.windows) --slide.axis;
+    return axes;
+}
+
 void ConvAttributes::expectOnePerFilter(const Inputs& in, size_t index, int64_t filters) const {
     if (!in.has(index)) return;
     if (op != ConvOperator::Conv2D) return in.expect(index, {filters}, "[output channels]");

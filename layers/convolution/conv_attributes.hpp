@@ -25,6 +25,8 @@ struct ConvAttributes {
 
     /// Checks X against W, both as the model has them, and describes their convolution. Any size may be 0.
     kernels::ConvolutionShape describe(const TensorSpec& x, const TensorSpec& w) const;
+    /// For Layer::describeAxes, where X and W are inputs 0 and 1.
+    AxisMap describeAxes(const TensorSpec& x, const TensorSpec& w) const;
     /// Checks an optional input of one value for each filter.
     void expectOnePerFilter(const Inputs& in, size_t index, int64_t filters) const;
 

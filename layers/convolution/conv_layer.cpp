@@ -273,6 +273,10 @@ BackendChoice ConvLayer::initCUDA(Device& device, const Inputs& in, const Output
     return device.makeNode(convolution, in, out);
 }
 
+AxisMap ConvLayer::describeAxes(const Inputs& in, const Outputs& /*out*/) const {
+    return attributes_.describeAxes(in[X], in[W]);
+}
+
 std::string ConvLayer::kernelName() const {
     if (joined_) return joined_->name();
     return kernel_ ? kernel_->name() : "float64";

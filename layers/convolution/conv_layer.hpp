@@ -21,6 +21,7 @@ public:
     void finalize(const Inputs& in, const Outputs& out) override;
     void forward(const ForwardArgs& args) override;
     BackendChoice initCUDA(Device& device, const Inputs& in, const Outputs& out) override;
+    AxisMap describeAxes(const Inputs& in, const Outputs& out) const override;
     std::string kernelName() const override;
     int64_t flops(const Inputs& in, const Outputs& out) const override;
 

@@ -1,5 +1,6 @@
 // Functions of several tensors, which broadcast.
 
+#include "core/axes.hpp"
 #include "core/device.hpp"
 #include "core/registry.hpp"
 #include "layers/elementwise/elementwise_layer.hpp"
@@ -9,6 +10,20 @@ namespace gyre::engine {
 namespace {
 
 using kernels::ElementOp;
+
+Arithmetic arithmeticOf(ElementOp op) {
+    switch (op) {
+        case ElementOp::Add: return Arithmetic::Add;
+        case ElementOp::Sub: return Arithmetic::Subtract;
+        case ElementOp::Mul: return Arithmetic::Multiply;
+        case ElementOp::Div: return Arithmetic::Divide;
+        case ElementOp::FlooredMod: return Arithmetic::Modulo;
+        case ElementOp::Min: return Arithmetic::Min;
+        case ElementOp::Max: return Arithmetic::Max;
+        default:
+            return op >= ElementOp::Equal && op <= ElementOp::GreaterOrEqual ? Arithmetic::Compare : Arithmetic::None;
+    }
+}
 
 /// Y = A op B, and so on through any further inputs, which all have one type.
 class BinaryLayer : public ElementwiseLayer {
@@ -27,6 +42,12 @@ public:
         return broadcastInputs(in, compares ? DataType::Bool : in[0].type);
     }
 
+    AxisMap describeAxes(const Inputs& in, const Outputs& out) const override {
+        AxisMap axes = elementwiseAxes(in, out);
+        if (in.size() == 2) axes.arithmetic = arithmeticOf(op_);
+        return axes;
+    }
+
 protected:
     Formula formula(const Inputs& in) const override {
         Formula fold;
@@ -41,6 +62,8 @@ private:
 class MeanLayer final : public BinaryLayer {
 public:
     MeanLayer() : BinaryLayer(ElementOp::Add) {}
+
+    AxisMap describeAxes(const Inputs& in, const Outputs& out) const override { return elementwiseAxes(in, out); }
 
 private:
     Formula formula(const Inputs& in) const override {
@@ -119,6 +142,12 @@ public:
 
     BackendChoice initCUDA(Device& device, const Inputs& in, const Outputs& out) override {
         return device.makeNode(work::Selection{}, in, out);
+    }
+
+    AxisMap describeAxes(const Inputs& in, const Outputs& out) const override {
+        AxisMap axes = elementwiseAxes(in, out);
+        axes.movedInputs = 1U << X | 1U << Y;
+        return axes;
     }
 
 private:

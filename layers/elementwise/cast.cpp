@@ -1,5 +1,6 @@
 // Changes of element type.
 
+#include "core/axes.hpp"
 #include "core/device.hpp"
 #include "core/registry.hpp"
 #include "core/work/elements.hpp"
@@ -46,6 +47,13 @@ public:
         return device.makeNode(work::Copy::whole(in[0], out[0]), in, out);
     }
 
+    AxisMap describeAxes(const Inputs& in, const Outputs& out) const override {
+        AxisMap axes = keptAxes(countedLabels(in[0].rank()), out);
+        axes.unreadInputs = 1U << 1;
+        axes.arithmetic = Arithmetic::Convert;
+        return axes;
+    }
+
 private:
     DataType to_ = DataType::Undefined;
 };
@@ -65,6 +73,8 @@ public:
         if (to_ == DataType::Bool) return convertElements(in[0].data, in[0].type, out[0].data, to_, in[0].total());
         std::memcpy(out[0].data, in[0].data, in[0].byteSize());
     }
+
+    AxisMap describeAxes(const Inputs& in, const Outputs& out) const override { return elementwiseAxes(in, out); }
 
 private:
     DataType to_;

@@ -1,5 +1,6 @@
 #include "layers/elementwise/elementwise_layer.hpp"
 
+#include "core/axes.hpp"
 #include "core/device.hpp"
 
 #include <algorithm>
@@ -96,6 +97,8 @@ BackendChoice ElementwiseLayer::initCUDA(Device& device, const Inputs& in, const
     if (!formula_) formula_ = formula(in);
     return device.makeNode(work::Elementwise{formula_->operands, formula_->steps}, in, out);
 }
+
+AxisMap ElementwiseLayer::describeAxes(const Inputs& in, const Outputs& out) const { return elementwiseAxes(in, out); }
 
 std::optional<Pointwise> ElementwiseLayer::asPointwise(const Inputs& in, size_t link) const {
     if (!hasFormula(in)) return std::nullopt;

@@ -33,6 +33,7 @@ public:
     void finalize(const Inputs& in, const Outputs& out) override;
     void forward(const ForwardArgs& args) override;
     BackendChoice initCUDA(Device& device, const Inputs& in, const Outputs& out) override;
+    AxisMap describeAxes(const Inputs& in, const Outputs& out) const override;
     std::optional<Pointwise> asPointwise(const Inputs& in, size_t link) const override;
     bool absorb(const Inputs& in, const TensorSpec& out, const Follower& follower,
                 std::vector<size_t>& internals) override;

@@ -1,5 +1,6 @@
 // The operators that draw random numbers, and Dropout, which draws them only in training mode.
 
+#include "core/axes.hpp"
 #include "core/registry.hpp"
 #include "layers/common/generate.hpp"
 #include "layers/elementwise/operators.hpp"
@@ -207,6 +208,11 @@ public:
         }
         if (args.out.has(Mask))
             generate(args.out[Mask], [&](int64_t) { return forMask.uniform() >= ratio_ ? 1.0 : 0.0; });
+    }
+
+    AxisMap describeAxes(const Inputs& in, const Outputs& out) const override {
+        if (droppedShare(in) != 0) return {.kind = Randomness()};
+        return keptAxes(countedLabels(in[Data].rank()), out);
     }
 
 private:

@@ -1,5 +1,6 @@
 // Functions of one tensor, the activations among them.
 
+#include "core/axes.hpp"
 #include "core/registry.hpp"
 #include "layers/elementwise/elementwise_layer.hpp"
 #include "layers/elementwise/operators.hpp"
@@ -26,6 +27,13 @@ public:
     MemoryShapes getMemoryShapes(const Inputs& in) const override {
         const bool isTest = step_.op == ElementOp::IsNaN || step_.op == ElementOp::IsInf;
         return broadcastInputs(in, isTest ? DataType::Bool : in[0].type);
+    }
+
+    AxisMap describeAxes(const Inputs& in, const Outputs& out) const override {
+        AxisMap axes = elementwiseAxes(in, out);
+        if (step_.op == ElementOp::Neg) axes.arithmetic = Arithmetic::Negate;
+        if (step_.op == ElementOp::Abs) axes.arithmetic = Arithmetic::Magnitude;
+        return axes;
     }
 
 private:

@@ -1,5 +1,6 @@
 // Gathers and scatters differ only in how their indices name slices of `data`, and in which way the slices move.
 
+#include "core/axes.hpp"
 #include "core/device.hpp"
 #include "core/memory.hpp"
 #include "core/work/elements.hpp"
@@ -213,6 +214,25 @@ public:
         return device.makeNode(gather, in, out);
     }
 
+    AxisMap describeAxes(const Inputs& in, const Outputs& out) const override {
+        if (addressing_.scheme() == Addressing::Scheme::Elements) return {.movedInputs = 1U << Data};
+        const bool takesTuples = addressing_.scheme() == Addressing::Scheme::Tuples;
+        const size_t indexRank = in[Indices].rank();
+        const Indexing indexing{addressing_.axis(in),
+                                takesTuples ? static_cast<size_t>(in[Indices].shape[indexRank - 1]) : 0};
+        // The axes of the data after those that are addressed are the last axes of the output.
+        Labels data = mixedFrom(in[Data].rank(), indexing.firstAxis);
+        for (size_t k = indexing.firstAxis + std::max<size_t>(indexing.tupleSize, 1); k < data.size(); ++k) {
+            data[k] = static_cast<int64_t>(k + out[0].rank() - data.size());
+        }
+        const Labels indices = takesTuples ? mixedAt(indexRank, indexRank - 1)
+                                           : countedLabels(indexRank, static_cast<int64_t>(indexing.firstAxis));
+        return {.inputs = {data, indices},
+                .outputs = {countedLabels(out[0].rank())},
+                .kind = indexing,
+                .movedInputs = 1U << Data};
+    }
+
 private:
     bool isView(const Inputs& in) const {
         return addressing_.scheme() == Addressing::Scheme::AlongAxis && in.isKnown(Indices) && in[Indices].total() == 1;
@@ -250,6 +270,10 @@ public:
         const Slices slices = addressing_.slices(in, internals[0]);
         if (out[0].data != in[Data].data) copy_.run(in[Data].data, out[0].data, pool);
         scatterSlices(slices, out[0].type, in[Updates].data, out[0].data, reduction_);
+    }
+
+    AxisMap describeAxes(const Inputs& /*in*/, const Outputs& /*out*/) const override {
+        return {.movedInputs = reduction_ == ScatterReduction::None ? 1U << Data | 1U << Updates : 0};
     }
 
 private:
@@ -302,6 +326,10 @@ public:
             scatterSlices(slices, out[0].type, addressOf(in[Update], firstBlock * steps * length),
                           addressOf(out[0], firstBlock * slices.blockLength), ScatterReduction::None);
         }
+    }
+
+    AxisMap describeAxes(const Inputs& /*in*/, const Outputs& /*out*/) const override {
+        return {.movedInputs = 1U << Cache | 1U << Update};
     }
 
 private:

@@ -1,5 +1,6 @@
 // Operators that choose each element by its position.
 
+#include "core/axes.hpp"
 #include "kernels/copy.hpp"
 #include "layers/indexing/groups.hpp"
 #include "layers/shape/layout.hpp"
@@ -49,6 +50,13 @@ public:
         }
     }
 
+    AxisMap describeAxes(const Inputs& in, const Outputs& out) const override {
+        const size_t added = resolveAxis(axis_, out[0].rank());
+        Labels indices = countedLabels(in[Indices].rank());
+        for (size_t axis = added; axis < indices.size(); ++axis) ++indices[axis];
+        return {.inputs = {indices}, .outputs = {countedLabels(out[0].rank())}};
+    }
+
 private:
     enum Input { Indices, Depth, Values };
 
@@ -80,6 +88,12 @@ public:
             const auto zeros = static_cast<size_t>(upper_ ? boundary : columns - boundary);
             std::memset(addressOf(out[0], row * columns + (upper_ ? 0 : boundary)), 0, zeros * sizeOf(out[0].type));
         }
+    }
+
+    AxisMap describeAxes(const Inputs& in, const Outputs& out) const override {
+        AxisMap axes = keptAxes(countedLabels(in[0].rank()), out);
+        axes.kind = Triangle{upper_, in.has(1) ? in.integer(1) : 0};
+        return axes;
     }
 
 private:

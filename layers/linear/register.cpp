@@ -1,3 +1,4 @@
+#include "core/axes.hpp"
 #include "core/registry.hpp"
 #include "layers/families.hpp"
 #include "layers/linear/product_layer.hpp"
@@ -22,6 +23,13 @@ public:
           transposesA_(node.integer("transA", 0) != 0),
           transposesB_(node.integer("transB", 0) != 0),
           hasC_(node.hasInput(C)) {}
+
+    AxisMap describeAxes(const Inputs& in, const Outputs& /*out*/) const override {
+        constexpr int64_t kDepth = 2;
+        return {.inputs = {transposesA_ ? Labels{kDepth, 0} : Labels{0, kDepth},
+                           transposesB_ ? Labels{1, kDepth} : Labels{kDepth, 1}, broadcastLabels(in[C].rank(), 2)},
+                .outputs = {{0, 1}}};
+    }
 
 private:
     Product describe(const TensorSpec& a, const TensorSpec& b, const Inputs& in) const override {
@@ -68,6 +76,13 @@ private:
 
 /// NumPy's matmul: the leading axes are broadcast, and a vector stands for one row of A or one column of B.
 class MatMulLayer final : public ProductLayer {
+public:
+    AxisMap describeAxes(const Inputs& in, const Outputs& out) const override {
+        const auto [left, right] = matMulLabels(in[A].rank(), in[B].rank(), out[0].rank());
+        return {.inputs = {left, right}, .outputs = {countedLabels(out[0].rank())}};
+    }
+
+private:
     Product describe(const TensorSpec& a, const TensorSpec& b, const Inputs& in) const override {
         in.expectRankAtLeast(A, 1);
         in.expectRankAtLeast(B, 1);

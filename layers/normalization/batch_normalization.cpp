@@ -1,3 +1,4 @@
+#include "core/axes.hpp"
 #include "core/registry.hpp"
 #include "layers/common/compact_input.hpp"
 #include "layers/elementwise/elementwise_layer.hpp"
@@ -75,6 +76,13 @@ public:
         computeAffine({in[Scale], in[B], in[Mean], in[Var]}, {parameter, internals[0]}, {parameter, internals[1]});
         const void* const operands[] = {in[X].data, internals[0], internals[1]};
         affine_.run(operands, out[Y].data, pool);
+    }
+
+    AxisMap describeAxes(const Inputs& in, const Outputs& out) const override {
+        if (training_) return {};
+        AxisMap axes = keptAxes(countedLabels(in[X].rank()), out);
+        axes.inputs.resize(in.size(), countedLabels(in[Scale].rank(), 1));
+        return axes;
     }
 
 private:

@@ -1,3 +1,4 @@
+#include "core/axes.hpp"
 #include "core/registry.hpp"
 #include "kernels/elementwise.hpp"
 #include "kernels/reduce.hpp"
@@ -49,6 +50,10 @@ public:
         });
         const void* const operands[] = {y.data, x.data};
         divide_.run(operands, y.data, args.pool);
+    }
+
+    AxisMap describeAxes(const Inputs& in, const Outputs& out) const override {
+        return keptAxes(mixedAt(in[0].rank(), 1), out);
     }
 
 private:

@@ -1,3 +1,4 @@
+#include "core/axes.hpp"
 #include "core/device.hpp"
 #include "core/registry.hpp"
 #include "core/work/lines.hpp"
@@ -39,6 +40,14 @@ public:
         const size_t axis = resolveAxis(axis_, in[0].rank());
         const kernels::AxisSet axes = kernels::axisRange(axis, flattens_ ? in[0].rank() : axis + 1);
         return device.makeNode(work::Softmax{{in[0], axes}, form_ == SoftmaxForm::Logarithm}, in, out);
+    }
+
+    AxisMap describeAxes(const Inputs& in, const Outputs& out) const override {
+        const size_t rank = in[0].rank();
+        const size_t axis = resolveAxis(axis_, rank);
+        AxisMap axes = keptAxes(flattens_ ? mixedFrom(rank, axis) : mixedAt(rank, axis), out);
+        if (form_ == SoftmaxForm::Probability && !spansAxes(in[0].shape)) axes.kind = Weighting{axis};
+        return axes;
     }
 
 private:

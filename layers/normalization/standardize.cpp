@@ -1,6 +1,7 @@
 // The normalisations that take their statistics from the input. Each only says over which axes, and how its scale and
 // bias broadcast.
 
+#include "core/axes.hpp"
 #include "core/device.hpp"
 #include "core/registry.hpp"
 #include "core/work/lines.hpp"
@@ -74,6 +75,12 @@ class InstanceNormalizationLayer final : public NormalizingLayer {
 public:
     explicit InstanceNormalizationLayer(NodeReader& node) : epsilon_(readEpsilon(node)) {}
 
+    AxisMap describeAxes(const Inputs& in, const Outputs& out) const override {
+        AxisMap axes = keptAxes(mixedFrom(in[X].rank(), 2), out);
+        axes.inputs.resize(in.size(), {1});
+        return axes;
+    }
+
 private:
     Normalizer::Form form(const TensorSpec& x, const Inputs& in) const override {
         in.expectRankAtLeast(X, 2, "[batch, channels, spatial...]");
@@ -95,6 +102,10 @@ public:
         : epsilon_(readEpsilon(node)), groups_(node.required<int64_t>("num_groups")), perGroup_(node.opset() < 21) {
         if (groups_ < 1) failModel("the attribute num_groups is {}, expected 1 or more", groups_);
         if (!perGroup_) readStashType(node);
+    }
+
+    AxisMap describeAxes(const Inputs& in, const Outputs& out) const override {
+        return keptAxes(mixedFrom(in[X].rank(), 1), out);
     }
 
 private:
@@ -133,6 +144,13 @@ public:
     explicit MeanVarianceNormalizationLayer(NodeReader& node)
         : axes_(node.find<std::vector<int64_t>>("axes").value_or(std::vector<int64_t>{0, 2, 3})) {}
 
+    AxisMap describeAxes(const Inputs& in, const Outputs& out) const override {
+        const size_t rank = in[X].rank();
+        Labels labels = mixedFrom(rank, axes_.empty() ? 0 : rank);
+        for (const int64_t axis : axes_) labels[resolveAxis(axis, rank)] = kMixed;
+        return keptAxes(labels, out);
+    }
+
 private:
     Normalizer::Form form(const TensorSpec& x, const Inputs& /*in*/) const override {
         kernels::AxisSet axes = axisRange(0, axes_.empty() ? x.rank() : 0);
@@ -147,6 +165,10 @@ class LpNormalizationLayer final : public NormalizingLayer {
 public:
     explicit LpNormalizationLayer(NodeReader& node) : axis_(node.integer("axis", -1)), p_(node.integer("p", 2)) {
         if (p_ != 1 && p_ != 2) failModel("the attribute p is {}, expected 1 or 2", p_);
+    }
+
+    AxisMap describeAxes(const Inputs& in, const Outputs& out) const override {
+        return keptAxes(mixedAt(in[X].rank(), resolveAxis(axis_, in[X].rank())), out);
     }
 
 private:
@@ -243,6 +265,13 @@ public:
         if (rows_->scale) normalization.scale = {*rows_->scale, row};
         if (rows_->bias) normalization.bias = {*rows_->bias, row};
         return device.makeNode(normalization, in, out);
+    }
+
+    AxisMap describeAxes(const Inputs& in, const Outputs& out) const override {
+        const size_t rank = in[X].rank();
+        AxisMap axes = keptAxes(mixedFrom(rank, resolveAxis(axis_, rank)), out);
+        for (const size_t input : {Scale, Bias}) axes.inputs.push_back(broadcastLabels(in[input].rank(), rank));
+        return axes;
     }
 
 private:

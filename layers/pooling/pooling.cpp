@@ -2,6 +2,7 @@
 
 #include "kernels/pooling.hpp"
 
+#include "core/axes.hpp"
 #include "core/device.hpp"
 #include "layers/common/pooling_follower.hpp"
 #include "layers/common/slides.hpp"
@@ -58,6 +59,28 @@ public:
                           : pooling_.kind == Kind::Average ? Work::Average
                                                            : Work::AverageWithPadding;
         return device.makeNode(work::Pooling{kind, slidesOf(poolingOf(in).window)}, in, out);
+    }
+
+    AxisMap describeAxes(const Inputs& in, const Outputs& out) const override {
+        // The indices count through the whole tensor.
+        if (out.has(Indices)) return {};
+        const Window window = poolingOf(in).window;
+        AxisMap axes = attributes_.describeAxes(window);
+        for (SlidingWindow& slide : axes.windows) {
+            const WindowAxis& axis = window[slide.axis - 2];
+            if (pooling_.kind == Kind::Max) {
+                const double lowest = in[0].type == DataType::UInt8  ? 0
+                                      : in[0].type == DataType::Int8 ? INT8_MIN
+                                                                     : -HUGE_VAL;
+                slide.fill = Tensor(Shape(), std::vector{lowest});
+            } else if (pooling_.kind == Kind::Average && (slide.padBefore > 0 || slide.padAfter > 0)) {
+                slide.divisor = {axis.dilation, 0, 0};
+            } else if (pooling_.kind == Kind::AverageWithPadding && attributes_.ceilMode &&
+                       attributes_.autoPad <= AutoPad::Valid) {
+                slide.divisor = {axis.dilation, axis.padBefore, axis.padAfter};
+            }
+        }
+        return axes;
     }
 
 private:

@@ -1,5 +1,6 @@
 // Between real numbers and quantised ones.
 
+#include "core/axes.hpp"
 #include "layers/common/compact_input.hpp"
 #include "layers/quantized/groups.hpp"
 #include "layers/quantized/operands.hpp"
@@ -68,6 +69,15 @@ public:
             const int64_t block = run / size * args.in[Scale].shape[axis] + run % size / blockSize_;
             for (int64_t k = 0; k < inner; ++k) convertRun(args, run * inner + k, 1, block * inner + k);
         }
+    }
+
+    AxisMap describeAxes(const Inputs& in, const Outputs& out) const final {
+        const size_t rank = in[X].rank();
+        if (in[Scale].total() == 1) return keptAxes(countedLabels(rank), out);
+        const size_t axis = resolveAxis(axis_, rank);
+        AxisMap axes = keptAxes(blockSize_ == 0 ? countedLabels(rank) : mixedAt(rank, axis), out);
+        axes.inputs.resize(in.size(), blockSize_ == 0 ? Labels{static_cast<int64_t>(axis)} : mixedAt(rank, axis));
+        return axes;
     }
 
 protected:

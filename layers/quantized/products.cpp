@@ -1,5 +1,6 @@
 // Convolutions and matrix products of 8-bit numbers. The left-hand side is staged as int16 without its zero point.
 
+#include "core/axes.hpp"
 #include "layers/common/window.hpp"
 #include "layers/quantized/groups.hpp"
 #include "layers/quantized/operands.hpp"
@@ -141,6 +142,16 @@ public:
         return 2 * out[0].total() * weights_.layout().depth();
     }
 
+    AxisMap describeAxes(const Inputs& in, const Outputs& /*out*/) const override {
+        AxisMap axes = attributes_.describeAxes(windowOf(in));
+        sumOverChannels(axes, at_.b.values, 1);
+        if (in.has(at_.a.zeroPoint)) {
+            if (!in.isKnown(at_.a.zeroPoint)) axes.windows.clear();
+            for (SlidingWindow& window : axes.windows) window.fill = in.value(at_.a.zeroPoint);
+        }
+        return axes;
+    }
+
 private:
     Window windowOf(const Inputs& in) const {
         return attributes_.over(spatialSizes(in[at_.a.values].shape), spatialSizes(in[at_.b.values].shape));
@@ -276,6 +287,19 @@ public:
     }
 
     int64_t flops(const Inputs& /*in*/, const Outputs& out) const override { return 2 * out[0].total() * sizes_.depth; }
+
+    AxisMap describeAxes(const Inputs& in, const Outputs& out) const override {
+        // The range of a float32 A is taken over all its rows.
+        if (isDynamic(in) || transposeA_) return {};
+        const size_t rank = out[0].rank();
+        const auto [left, right] = matMulLabels(in[at_.a.values].rank(), in[at_.b.values].rank(), rank);
+        AxisMap axes{.inputs = std::vector<Labels>(in.size()), .outputs = {countedLabels(rank)}};
+        axes.inputs[at_.a.values] = left;
+        if (!transposeB_) axes.inputs[at_.b.values] = right;
+        if (in.has(at_.bias)) axes.inputs[at_.bias] = broadcastLabels(in[at_.bias].rank(), rank);
+        const bool isPerTensor = in[at_.a.scale].total() == 1 && in[at_.a.zeroPoint].total() == 1;
+        return isPerTensor ? axes : AxisMap();
+    }
 
 private:
     struct Sizes {

@@ -1,5 +1,6 @@
 // com.microsoft's operators from 8-bit tensors to 8-bit tensors, other than the products.
 
+#include "core/axes.hpp"
 #include "kernels/activation.hpp"
 #include "kernels/copy.hpp"
 #include "kernels/pooling.hpp"
@@ -114,6 +115,8 @@ public:
         table.apply(input_.fetch(args, 0), args.out[0].as<uint8_t>(), args.out[0].total());
     }
 
+    AxisMap describeAxes(const Inputs& in, const Outputs& out) const override { return elementwiseAxes(in, out); }
+
 private:
     Activation activation_;
     Broadcaster input_;
@@ -140,6 +143,8 @@ public:
                                   {inputs_.fetch(args, 1), kB.form(in)}, kC.form(in, 0, out[0].type), out[0].data,
                                   out[0].total());
     }
+
+    AxisMap describeAxes(const Inputs& in, const Outputs& out) const override { return elementwiseAxes(in, out); }
 
 private:
     static constexpr Operand kA = operandAt(0), kB = operandAt(3), kC{kNoInput, 6, 7};
@@ -171,6 +176,8 @@ public:
             tables[side].apply(sources[side] + k, out[0].as<uint8_t>() + k, 1);
         }
     }
+
+    AxisMap describeAxes(const Inputs& in, const Outputs& out) const override { return elementwiseAxes(in, out); }
 
 private:
     static constexpr Operand kThen = operandAt(1), kElse = operandAt(4), kResult{kNoInput, 7, 8};
@@ -216,6 +223,13 @@ public:
             }
             parts_[k].place.run(scratch, addressOf(out[0], parts_[k].offset), pool);
         }
+    }
+
+    AxisMap describeAxes(const Inputs& in, const Outputs& out) const override {
+        const Labels labels = mixedAt(out[0].rank(), resolveAxis(axis_, out[0].rank()));
+        AxisMap axes{.inputs = std::vector<Labels>(in.size()), .outputs = {labels}};
+        for (size_t index = kFirstPart; index < in.size(); index += 3) axes.inputs[index] = labels;
+        return axes;
     }
 
 private:
@@ -285,6 +299,8 @@ public:
         for (float& step : steps) step = step / y.scale + static_cast<float>(y.zeroPoint);
         kernels::quantize(steps.data(), {y.type, 1, 0}, out[0].data, out[0].total());
     }
+
+    AxisMap describeAxes(const Inputs& /*in*/, const Outputs& out) const override { return keptAxes({0}, out); }
 
 private:
     using Kind = kernels::Pooling::Kind;
@@ -364,6 +380,12 @@ public:
             for (int64_t k = 0; k < size; ++k) first[k * inner] = first[k * inner] * stepsInOne / sum;
         }
         kernels::quantize(values, {y.type, 1, y.zeroPoint}, out[0].data, shape.total());
+    }
+
+    AxisMap describeAxes(const Inputs& in, const Outputs& out) const override {
+        const size_t rank = in[0].rank();
+        return keptAxes(flattens_ ? mixedFrom(rank, resolveAxis(axis_, rank)) : mixedAt(rank, resolveAxis(axis_, rank)),
+                        out);
     }
 
 private:

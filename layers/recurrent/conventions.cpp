@@ -260,6 +260,38 @@ RecurrentGeometry checkRecurrentInputs(const RecurrentOptions& options, const In
     return geometry;
 }
 
+Recurrence recurrenceOf(const RecurrentOptions& options) {
+    const RecurrentPositions at = positionsOf(options);
+    const auto outputAxis = static_cast<int64_t>(sequenceAxes(options).step);
+    Recurrence recurrence{.inputs = {{at.x, static_cast<int64_t>(inputAxes(options).step)}},
+                          .outputs = {{at.everyH, outputAxis}},
+                          .isForward = options.direction == Direction::Forward,
+                          .lengthsInput = at.lengths,
+                          .stateShape = isOnnxBatchFirst(options) ? Shape{-1, 1, 1} : Shape{1, -1, 1},
+                          .typeInput = at.w};
+    if (at.everyC != kNone) recurrence.outputs.push_back({at.everyC, outputAxis});
+    if (at.initialH != kNone) recurrence.states.push_back({"h", at.initialH, at.finalH});
+    if (at.initialC != kNone) recurrence.states.push_back({"c", at.initialC, at.finalC});
+    return recurrence;
+}
+
+AxisMap sampleAxesOf(const RecurrentOptions& options) {
+    constexpr int64_t kSamples = 0;
+    const RecurrentPositions at = positionsOf(options);
+    const Labels state = isOnnxBatchFirst(options) ? Labels{kSamples} : Labels{kMixed, kSamples};
+    const Labels sequence = arrange(sequenceAxes(options), kMixed, kSamples, kMixed, kMixed);
+    constexpr size_t kMostOutputs = 4;
+    AxisMap axes{.inputs = std::vector<Labels>(at.inputCount), .outputs = std::vector(kMostOutputs, sequence)};
+    const auto label = [](std::vector<Labels>& list, size_t position, const Labels& labels) {
+        if (position != kNone) list[position] = labels;
+    };
+    axes.inputs[at.x] = arrange(inputAxes(options), kMixed, kSamples, kMixed, kMixed);
+    for (const size_t input : {at.lengths, at.inputMask}) label(axes.inputs, input, {kSamples});
+    for (const size_t input : {at.initialH, at.initialC, at.cellMask}) label(axes.inputs, input, state);
+    for (const size_t output : {at.finalH, at.finalC}) label(axes.outputs, output, state);
+    return axes;
+}
+
 void checkSequenceLengths(const TensorView& lengths, int64_t steps) {
     for (int64_t sample = 0; sample < lengths.shape[0]; ++sample) {
         const int64_t length =

@@ -2,6 +2,7 @@
 
 // Checks a recurrent node's tensors, and says where its convention keeps what the engine needs.
 
+#include "core/axes.hpp"
 #include "core/inputs.hpp"
 #include "kernels/recurrent/engine.hpp"
 #include "layers/recurrent/options.hpp"
@@ -56,6 +57,10 @@ struct RecurrentGeometry {
 
 /// Checks the type and shape of each of the forward operator's inputs. Any that follow them in `in` are left alone.
 RecurrentGeometry checkRecurrentInputs(const RecurrentOptions& options, const Inputs& in);
+
+/// The answers to Layer::recurrence and Layer::describeAxes.
+Recurrence recurrenceOf(const RecurrentOptions& options);
+AxisMap sampleAxesOf(const RecurrentOptions& options);
 
 /// Refuses a length outside 0 to `steps`. It reads the data, so it belongs in forward.
 void checkSequenceLengths(const TensorView& lengths, int64_t steps);

@@ -17,6 +17,8 @@ public:
     void forward(const ForwardArgs& args) override;
     BackendChoice initCUDA(Device& device, const Inputs& in, const Outputs& out) override;
 
+    AxisMap describeAxes(const Inputs& /*in*/, const Outputs& /*out*/) const override { return sampleAxesOf(options_); }
+    std::optional<Recurrence> recurrence() const override { return recurrenceOf(options_); }
     std::string kernelName() const override;
     int64_t flops(const Inputs& in, const Outputs& out) const override;
 

@@ -1,5 +1,6 @@
 // Running sums and products along an axis.
 
+#include "core/axes.hpp"
 #include "core/registry.hpp"
 #include "kernels/reduce.hpp"
 #include "layers/common/compact_input.hpp"
@@ -41,6 +42,13 @@ public:
                     scan(args.in[X].as<T>() + k * slab, args.out[0].as<T>() + k * slab);
             });
         });
+    }
+
+    AxisMap describeAxes(const Inputs& in, const Outputs& out) const override {
+        const size_t axis = resolveAxis(in.integer(Axis), in[X].rank());
+        AxisMap axes = keptAxes(mixedAt(in[X].rank(), axis), out);
+        if (!reverse_) axes.kind = Accumulation{axis, multiplies_, exclusive_};
+        return axes;
     }
 
 private:

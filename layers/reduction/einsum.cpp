@@ -1,3 +1,4 @@
+#include "core/axes.hpp"
 #include "core/registry.hpp"
 #include "layers/reduction/contraction.hpp"
 #include "layers/reduction/operators.hpp"
@@ -7,7 +8,7 @@
 namespace gyre::engine {
 namespace {
 
-using Labels = Contraction::Labels;
+using Term = Contraction::Labels;
 
 /// How a parsed term holds its "...".
 constexpr char kEllipsis = '.';
@@ -18,19 +19,19 @@ static_assert(kEllipsisLabels.size() == Shape::kMaxRank);
 
 bool isLetter(char symbol) { return (symbol >= 'a' && symbol <= 'z') || (symbol >= 'A' && symbol <= 'Z'); }
 
-Labels parseTerm(std::string_view text, std::string_view equation) {
-    Labels term(text);
+Term parseTerm(std::string_view text, std::string_view equation) {
+    Term term(text);
     const size_t dots = term.find("...");
-    if (dots != Labels::npos) term.erase(dots, 3);
+    if (dots != Term::npos) term.erase(dots, 3);
     if (!std::all_of(term.begin(), term.end(), isLetter)) {
         failModel("the equation '{}' has the term '{}', expected letters and at most one '...'", equation, text);
     }
-    return dots != Labels::npos ? term.insert(dots, 1, kEllipsis) : term;
+    return dots != Term::npos ? term.insert(dots, 1, kEllipsis) : term;
 }
 
-Labels expanded(Labels term, size_t ellipsisRank) {
+Term expanded(Term term, size_t ellipsisRank) {
     const size_t dots = term.find(kEllipsis);
-    return dots != Labels::npos ? term.replace(dots, 1, kEllipsisLabels.substr(Shape::kMaxRank - ellipsisRank)) : term;
+    return dots != Term::npos ? term.replace(dots, 1, kEllipsisLabels.substr(Shape::kMaxRank - ellipsisRank)) : term;
 }
 
 /// Sums of products by an equation such as "bij,bjk->bik". Without "->" the output has the ellipsis, and then the
@@ -60,7 +61,7 @@ public:
         output_ = parseTerm(equation.substr(arrow + 2), equation);
         for (const char letter : output_) {
             if (letter != kEllipsis &&
-                (left.find(letter) == Labels::npos || output_.find(letter) != output_.rfind(letter))) {
+                (left.find(letter) == Term::npos || output_.find(letter) != output_.rfind(letter))) {
                 failModel("the equation '{}' must have '{}' in an input, and only once in the output", equation,
                           letter);
             }
@@ -82,13 +83,24 @@ public:
 
     void forward(const ForwardArgs& args) override { contraction_.run(args); }
 
+    AxisMap describeAxes(const Inputs& in, const Outputs& out) const override {
+        const auto labelsOf = [](const Term& term, size_t rank) {
+            Labels labels;
+            for (const char letter : expanded(term, rank + 1 - term.size())) labels.push_back(letter);
+            return labels;
+        };
+        AxisMap axes{.outputs = {labelsOf(output_, out[0].rank())}};
+        for (size_t k = 0; k < in.size(); ++k) axes.inputs.push_back(labelsOf(inputs_[k], in[k].rank()));
+        return axes;
+    }
+
 private:
     Contraction plan(const Inputs& in) const {
-        std::vector<Labels> labels;
+        std::vector<Term> labels;
         size_t widest = 0;
         for (size_t k = 0; k < in.size(); ++k) {
             in.expectSameType(k, 0);
-            const bool hasEllipsis = inputs_[k].find(kEllipsis) != Labels::npos;
+            const bool hasEllipsis = inputs_[k].find(kEllipsis) != Term::npos;
             const size_t letters = inputs_[k].size() - (hasEllipsis ? 1 : 0);
             hasEllipsis ? in.expectRankAtLeast(k, letters, "as in the equation")
                         : in.expectRank(k, letters, "as in the equation");
@@ -98,8 +110,8 @@ private:
         return {in, labels, expanded(output_, widest)};
     }
 
-    std::vector<Labels> inputs_;
-    Labels output_;
+    std::vector<Term> inputs_;
+    Term output_;
     Contraction contraction_;
 };
 

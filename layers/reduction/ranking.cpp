@@ -1,6 +1,7 @@
 // The operators that look for the largest or smallest elements along an axis. NaN is the extreme that ArgMax, ArgMin
 // and Hardmax look for, and the largest value for TopK, as in NumPy.
 
+#include "core/axes.hpp"
 #include "core/device.hpp"
 #include "core/registry.hpp"
 #include "core/work/lines.hpp"
@@ -98,6 +99,10 @@ public:
         return device.makeNode(search, in, out);
     }
 
+    AxisMap describeAxes(const Inputs& in, const Outputs& out) const override {
+        return reductionAxes(mixedAt(in[0].rank(), resolveAxis(axis_, in[0].rank())), out);
+    }
+
 private:
     Extreme extreme_;
     int64_t axis_;
@@ -127,6 +132,12 @@ public:
                 y.as<T>()[lines.startOf(line) + positions[line] * lines.inner] = 1;
             }
         });
+    }
+
+    AxisMap describeAxes(const Inputs& in, const Outputs& out) const override {
+        const size_t rank = in[0].rank();
+        const size_t axis = resolveAxis(axis_, rank);
+        return keptAxes(flattens_ ? mixedFrom(rank, axis) : mixedAt(rank, axis), out);
     }
 
 private:
@@ -199,6 +210,10 @@ public:
                 }
             }
         });
+    }
+
+    AxisMap describeAxes(const Inputs& in, const Outputs& out) const override {
+        return keptAxes(mixedAt(in[X].rank(), resolveAxis(axis_, in[X].rank())), out);
     }
 
 private:

@@ -2,6 +2,7 @@
 
 #include "kernels/reduce.hpp"
 
+#include "core/axes.hpp"
 #include "core/device.hpp"
 #include "core/registry.hpp"
 #include "core/work/lines.hpp"
@@ -66,6 +67,17 @@ public:
     }
 
     int64_t flops(const Inputs& in, const Outputs& /*out*/) const final { return in[0].total(); }
+
+    AxisMap describeAxes(const Inputs& in, const Outputs& out) const final {
+        const AxisSet reduced = reducedAxes(in);
+        Labels labels = countedLabels(in[0].rank());
+        for (size_t axis = 0; axis < labels.size(); ++axis) {
+            if (reduced[axis]) labels[axis] = kMixed;
+        }
+        AxisMap axes = reductionAxes(labels, out);
+        if (rule_.reducer == Reducer::Product) axes.arithmetic = Arithmetic::Product;
+        return axes;
+    }
 
 private:
     virtual AxisSet reducedAxes(const Inputs& in) const = 0;

@@ -1,6 +1,7 @@
 // Resize and Upsample work through the output in the order of its memory, a row at a time. A row runs along the
 // innermost axis that changes, and its pixels hold whatever lies further in: the channels, where those come last.
 
+#include "core/axes.hpp"
 #include "core/device.hpp"
 #include "core/memory.hpp"
 #include "core/work/elements.hpp"
@@ -106,6 +107,27 @@ public:
         return device.makeNode(resampling, in, out);
     }
 
+    AxisMap describeAxes(const Inputs& in, const Outputs& /*out*/) const override {
+        const std::vector<ResizeAxis> resized = resizedAxes(in);
+        const bool takesSizes = form_ == Form::ScalesOrSizes && in.has(Sizes) && in[Sizes].total() != 0;
+        if (takesSizes && aspect_ != AspectPolicy::Stretch) return {};
+        Labels labels = countedLabels(resized.size());
+        std::vector<SlidingWindow> windows;
+        for (size_t axis = 0; axis < resized.size(); ++axis) {
+            if (!resized[axis].changes()) continue;
+            labels[axis] = kMixed;
+            if (repeatsPositions(resized[axis])) {
+                windows.push_back({.axis = axis, .upsampling = resized[axis].output / resized[axis].input});
+            }
+        }
+        AxisMap axes{.inputs = {labels}, .outputs = {labels}, .windows = std::move(windows)};
+        if (!takesSizes) return axes;
+        axes.sizes.input = Sizes;
+        for (const size_t axis : resolveAxesOrAll(axes_, resized.size()))
+            axes.sizes.axes.push_back(static_cast<int64_t>(axis));
+        return axes;
+    }
+
 private:
     enum Input { X, Roi, Scales, Sizes };
     enum class AspectPolicy { Stretch, NotLarger, NotSmaller };
@@ -165,6 +187,22 @@ private:
             }
         }
         return all;
+    }
+
+    /// Whether each input is repeated a whole number of times, at any length of the axis.
+    bool repeatsPositions(const ResizeAxis& axis) const {
+        constexpr int64_t kLargestFactor = 1 << 16;
+        const int64_t factor = axis.input > 0 ? axis.output / axis.input : 0;
+        const bool usesLength =
+            method_.coordinates == Coordinates::AlignCorners || method_.coordinates == Coordinates::CropAndResize;
+        if (method_.interpolation != Interpolation::Nearest || usesLength || factor < 1 || factor > kLargestFactor ||
+            axis.scale != static_cast<double>(factor)) {
+            return false;
+        }
+        // The middle one of three inputs shows the pattern without the clamping at the ends.
+        const AxisFilter filter({3, 3 * factor, axis.scale, 3 * axis.scale}, method_);
+        return std::ranges::count(filter.firsts, 1) == factor && filter.firsts[factor] == 1 &&
+               filter.firsts[factor - 1] == 0;
     }
 
     AxisFilter filterFor(const ResizeAxis& axis, const Inputs& in) const {

@@ -1,5 +1,6 @@
 // Operators that read an image at positions which another tensor gives, and the one that makes such positions.
 
+#include "core/axes.hpp"
 #include "kernels/copy.hpp"
 #include "kernels/gemm.hpp"
 #include "layers/common/window.hpp"
@@ -81,6 +82,10 @@ public:
     void forward(const ForwardArgs& args) override {
         computeInFloats(args.in[X], args.out[0], args.internals[1], args.internals[2], IntegerResults::Rounded,
                         [&](const auto* input, auto* output) { sample(args, input, output); });
+    }
+
+    AxisMap describeAxes(const Inputs& /*in*/, const Outputs& /*out*/) const override {
+        return {.inputs = {{0, 1}, {0}}, .outputs = {{0, 1}}};
     }
 
 private:

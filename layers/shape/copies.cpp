@@ -1,5 +1,6 @@
 // Operators that are strided copies of their inputs.
 
+#include "core/axes.hpp"
 #include "core/device.hpp"
 #include "core/work/elements.hpp"
 #include "kernels/copy.hpp"
@@ -102,6 +103,14 @@ public:
         return device.makeNode(copy, in, out);
     }
 
+    AxisMap describeAxes(const Inputs& in, const Outputs& out) const override {
+        const size_t axis = resolveAxis(axis_, out[0].rank());
+        const Labels labels = in.size() == 1 ? countedLabels(out[0].rank()) : mixedAt(out[0].rank(), axis);
+        AxisMap axes{.outputs = {labels}, .kind = Joining{axis}, .movedInputs = ~0U};
+        for (const TensorView& input : in) axes.inputs.push_back(input.rank() == labels.size() ? labels : Labels());
+        return axes;
+    }
+
 private:
     /// Half of a small L1, which leaves the other half to the inputs.
     static constexpr int64_t kBandBytes = 16 << 10;
@@ -183,6 +192,15 @@ public:
     }
 
     std::string kernelName() const override { return copy_.name(); }
+
+    AxisMap describeAxes(const Inputs& /*in*/, const Outputs& out) const override {
+        AxisMap axes = keptAxes(mixedFrom(4, 1), out);
+        for (const size_t axis : {2, 3}) {
+            axes.windows.push_back(toSpace_ ? SlidingWindow{.axis = axis, .upsampling = block_}
+                                            : SlidingWindow{.axis = axis, .span = block_, .stride = block_});
+        }
+        return axes;
+    }
 
 private:
     enum class Order { BlocksFirst, ChannelsFirst };

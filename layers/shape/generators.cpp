@@ -1,5 +1,6 @@
 // Operators whose outputs follow from shapes and a few numbers. Most run only once, while planning.
 
+#include "core/axes.hpp"
 #include "core/device.hpp"
 #include "core/work/elements.hpp"
 #include "kernels/copy.hpp"
@@ -30,11 +31,19 @@ public:
         std::copy(sizes.begin(), sizes.end(), args.out[0].as<int64_t>());
     }
 
+    AxisMap describeAxes(const Inputs& in, const Outputs& /*out*/) const override {
+        return {.kind = Measuring{clamped(start_, in[0].shape)}};
+    }
+
 private:
     Shape sizesOf(const Shape& shape) const {
+        const size_t first = clamped(start_, shape);
+        return axesOf(shape, first, std::max(first, clamped(end_, shape)));
+    }
+
+    static size_t clamped(int64_t axis, const Shape& shape) {
         const int64_t rank = std::ssize(shape);
-        const auto clamped = [&](int64_t axis) { return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank); };
-        return axesOf(shape, clamped(start_), std::max(clamped(start_), clamped(end_)));
+        return static_cast<size_t>(std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank));
     }
 
     int64_t start_ = 0;
@@ -48,6 +57,10 @@ public:
     }
 
     void forward(const ForwardArgs& args) override { *args.out[0].as<int64_t>() = args.in[0].total(); }
+
+    AxisMap describeAxes(const Inputs& /*in*/, const Outputs& /*out*/) const override {
+        return {.kind = Measuring{.isProduct = true}};
+    }
 };
 
 /// Optional types are not supported, so the input is a tensor or left out.
@@ -85,6 +98,10 @@ public:
         const work::Operand value{.constant = Tensor::wrap(type_, Shape(), &valueBits_)};
         const work::Copy::Part fill{value, {out[0].total()}, {0}, {1}};
         return device.makeNode(work::Copy{{fill}}, in, out);
+    }
+
+    AxisMap describeAxes(const Inputs& /*in*/, const Outputs& out) const override {
+        return {.outputs = {countedLabels(out[0].rank())}, .sizes = {0, countedLabels(out[0].rank())}};
     }
 
 private:
@@ -125,6 +142,8 @@ public:
     void forward(const ForwardArgs& args) override {
         return contains(kFloats, args.out[0].type) ? reals_.write(args.out[0]) : integers_.write(args.out[0]);
     }
+
+    AxisMap describeAxes(const Inputs& /*in*/, const Outputs& /*out*/) const override { return {.kind = Counting()}; }
 
 private:
     enum Input { Start, Limit, Delta };

@@ -1,5 +1,6 @@
 // Operators that put their input inside a larger tensor. Each is a list of strided copies, made once for a shape.
 
+#include "core/axes.hpp"
 #include "core/device.hpp"
 #include "core/work/elements.hpp"
 #include "kernels/copy.hpp"
@@ -10,8 +11,6 @@
 
 namespace gyre::engine {
 namespace {
-
-enum class Border { Constant, Reflect, Edge, Wrap };
 
 /// What is added at the ends of each axis. A negative amount crops, before anything is added.
 struct Margins {
@@ -92,6 +91,18 @@ protected:
     static constexpr size_t kValueInput = 2;
 
     explicit PaddingLayer(Border border, float value = 0) : border_(border), attributeValue_(value) {}
+
+    /// A window of one position with that padding, for an axis. Empty if the constant is not known while planning.
+    std::optional<SlidingWindow> paddingWindow(const Inputs& in, size_t axis, int64_t before, int64_t after) const {
+        const bool takesValue = in.has(kValueInput) && in[kValueInput].total() != 0;
+        if (takesValue && !in.isKnown(kValueInput)) return std::nullopt;
+        return SlidingWindow{
+            .axis = axis,
+            .padBefore = before,
+            .padAfter = after,
+            .border = border_,
+            .fill = takesValue ? in.value(kValueInput) : Tensor(Shape(), std::vector{attributeValue_})};
+    }
 
 private:
     /// The output's shape, and the part of the input that is kept: its shape, and where it lies in each tensor.
@@ -199,6 +210,31 @@ public:
         if (node.opset() < 11) pads_ = node.required<std::vector<int64_t>>("pads");
     }
 
+    AxisMap describeAxes(const Inputs& in, const Outputs& /*out*/) const override {
+        const size_t rank = in[Data].rank();
+        const std::vector<size_t> listed =
+            resolveAxesOrAll(in.has(Axes) ? in.ints(Axes) : std::vector<int64_t>(), rank);
+        const std::vector<int64_t> pads = in.has(Pads) ? in.ints(Pads) : pads_;
+        Labels labels = countedLabels(rank);
+        std::vector<SlidingWindow> windows;
+        for (size_t k = 0; k < pads.size() / 2; ++k) {
+            const size_t end = pads.size() / 2 + k;
+            if (pads[k] != 0 || pads[end] != 0) labels[listed[k]] = kMixed;
+            std::optional<SlidingWindow> window = paddingWindow(in, listed[k], pads[k], pads[end]);
+            if (!window) continue;
+            std::vector<int64_t> others = pads;
+            others[k] = others[end] = 0;
+            if (in.has(Pads)) {
+                window->padAfterSource = {Pads, end};
+                window->unpadded.inputs = {{Pads, Tensor(in[Pads].shape, others)}};
+            } else {
+                window->unpadded.attributes = {{"pads", others}};
+            }
+            windows.push_back(*std::move(window));
+        }
+        return {.inputs = {labels}, .outputs = {labels}, .windows = std::move(windows), .movedInputs = 1};
+    }
+
 private:
     enum Input { Data, Pads, Value, Axes };
 
@@ -226,6 +262,16 @@ private:
 class TileLayer final : public PaddingLayer {
 public:
     TileLayer() : PaddingLayer(Border::Wrap) {}
+
+    AxisMap describeAxes(const Inputs& in, const Outputs& /*out*/) const override {
+        const Labels labels = countedLabels(in[0].rank());
+        AxisMap axes{.inputs = {labels}, .outputs = {labels}, .sizes = {1, labels, true}, .movedInputs = 1};
+        const std::vector<int64_t> repeats = in.ints(1);
+        for (size_t axis = 0; axis < labels.size(); ++axis) {
+            if (repeats[axis] != 1) axes.inputs[0][axis] = kMixed;
+        }
+        return axes;
+    }
 
 private:
     Margins margins(const Inputs& in) const override {

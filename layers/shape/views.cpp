@@ -1,5 +1,6 @@
 // Operators whose outputs are their input under other strides, and so cost nothing at run time.
 
+#include "core/axes.hpp"
 #include "core/device.hpp"
 #include "core/work/elements.hpp"
 #include "kernels/copy.hpp"
@@ -35,10 +36,19 @@ private:
     std::optional<std::vector<int64_t>> attribute_;
 };
 
+/// For a layer that copies elements of input 0, and takes each of its labelled axes along whole.
+AxisMap movedAxes(const Labels& input, const Labels& output, const Outputs& out) {
+    return {.inputs = {input}, .outputs = std::vector(out.size(), output), .movedInputs = 1};
+}
+
 class IdentityLayer final : public LayerWithoutForward {
 public:
     MemoryShapes getMemoryShapes(const Inputs& in) const override {
         return viewOfInput(in, in[0].shape, in[0].strides);
+    }
+
+    AxisMap describeAxes(const Inputs& in, const Outputs& out) const override {
+        return movedAxes(countedLabels(in[0].rank()), countedLabels(in[0].rank()), out);
     }
 };
 
@@ -96,6 +106,16 @@ class ReshapeLayer final : public ReshapingLayer {
 public:
     explicit ReshapeLayer(NodeReader& node) : allowZero_(node.opset() >= 14 && node.flag("allowzero")) {}
 
+    AxisMap describeAxes(const Inputs& in, const Outputs& out) const override {
+        const Shape asked = in.ints(1);
+        const int64_t* inferred = std::ranges::find(asked, -1);
+        Regrouping regrouping{filledShape(in[0].rank(), inferred == asked.end() ? kMixed : inferred - asked.begin())};
+        for (size_t axis = 0; axis < std::min(asked.size(), in[0].rank()); ++axis) {
+            if (asked[axis] == 0 && !allowZero_) regrouping.growsInto[axis] = static_cast<int64_t>(axis);
+        }
+        return {.kind = regrouping, .sizes = {1, countedLabels(out[0].rank())}, .movedInputs = 1};
+    }
+
 private:
     Shape newShape(const Inputs& in) const override {
         in.expectRank(1, 1);
@@ -128,11 +148,20 @@ class FlattenLayer final : public ReshapingLayer {
 public:
     explicit FlattenLayer(NodeReader& node) : axis_(node.integer("axis", 1)) {}
 
+    AxisMap describeAxes(const Inputs& in, const Outputs& /*out*/) const override {
+        Regrouping regrouping{filledShape(in[0].rank(), 1)};
+        std::fill_n(regrouping.growsInto.begin(), outerAxes(in[0].rank()), 0);
+        return {.kind = regrouping, .movedInputs = 1};
+    }
+
 private:
     Shape newShape(const Inputs& in) const override {
         const size_t rank = in[0].rank();
-        const size_t axis = axis_ == static_cast<int64_t>(rank) ? rank : resolveAxis(axis_, rank);
-        return {totalOf(in[0].shape, 0, axis), totalOf(in[0].shape, axis, rank)};
+        return {totalOf(in[0].shape, 0, outerAxes(rank)), totalOf(in[0].shape, outerAxes(rank), rank)};
+    }
+
+    size_t outerAxes(size_t rank) const {
+        return axis_ == static_cast<int64_t>(rank) ? rank : resolveAxis(axis_, rank);
     }
 
     int64_t axis_;
@@ -141,6 +170,18 @@ private:
 class SqueezeLayer final : public ReshapingLayer {
 public:
     explicit SqueezeLayer(NodeReader& node) : axes_(node, "axes", 1, 13) {}
+
+    AxisMap describeAxes(const Inputs& in, const Outputs& out) const override {
+        const std::vector<size_t> dropped = resolveDistinctAxes(axes_.read(in), in[0].rank());
+        Labels kept;
+        for (size_t axis = 0; axis < in[0].rank(); ++axis) {
+            const bool isDropped = dropped.empty() ? in[0].shape[axis] == 1 : std::ranges::count(dropped, axis) != 0;
+            if (!isDropped) kept.push_back(static_cast<int64_t>(axis));
+        }
+        AxisMap axes = movedAxes(countedLabels(in[0].rank()), kept, out);
+        axes.dropsUnitAxes = dropped.empty();
+        return axes;
+    }
 
 private:
     Shape newShape(const Inputs& in) const override {
@@ -162,6 +203,14 @@ class UnsqueezeLayer final : public ReshapingLayer {
 public:
     explicit UnsqueezeLayer(NodeReader& node) : axes_(node, "axes", 1, 13) {
         if (!axes_.given()) failModel("axes is missing");
+    }
+
+    AxisMap describeAxes(const Inputs& in, const Outputs& out) const override {
+        Labels labels = filledShape(out[0].rank(), 0);
+        for (const size_t axis : resolveDistinctAxes(axes_.read(in), labels.size())) labels[axis] = kMixed;
+        int64_t next = 0;
+        for (int64_t& label : labels) label = label == kMixed ? kMixed : next++;
+        return movedAxes(countedLabels(in[0].rank()), labels, out);
     }
 
 private:
@@ -195,6 +244,14 @@ public:
             strides.push_back(in[0].strides[source]);
         }
         return viewOfInput(in, shape, strides);
+    }
+
+    AxisMap describeAxes(const Inputs& in, const Outputs& out) const override {
+        const size_t rank = in[0].rank();
+        Labels labels;
+        for (const size_t axis : resolveAxesOrAll(permutation_, rank)) labels.push_back(static_cast<int64_t>(axis));
+        if (permutation_.empty()) std::ranges::reverse(labels);
+        return movedAxes(countedLabels(rank), labels, out);
     }
 
 private:
@@ -241,6 +298,22 @@ public:
         return viewOfInput(in, shape, strides, offset);
     }
 
+    AxisMap describeAxes(const Inputs& in, const Outputs& out) const override {
+        const std::vector<int64_t> starts = starts_.read(in);
+        const std::vector<int64_t> ends = ends_.read(in);
+        const std::vector<size_t> listed = resolveAxesOrAll(axes_.read(in), in[0].rank());
+        const std::vector<int64_t> steps = in.has(kSteps) ? in.ints(kSteps) : std::vector<int64_t>(starts.size(), 1);
+        Slicing slicing{.startsInput = in.has(1) ? 1 : kNoPosition, .endsInput = in.has(2) ? 2 : kNoPosition};
+        Labels labels = countedLabels(in[0].rank());
+        for (size_t k = 0; k < starts.size(); ++k) {
+            slicing.ranges.push_back({listed[k], starts[k], ends[k], steps[k]});
+            labels[listed[k]] = kMixed;
+        }
+        AxisMap axes = movedAxes(labels, labels, out);
+        axes.kind = std::move(slicing);
+        return axes;
+    }
+
 private:
     static constexpr size_t kSteps = 4;
 
@@ -280,6 +353,12 @@ public:
         return memory;
     }
 
+    AxisMap describeAxes(const Inputs& in, const Outputs& out) const override {
+        const size_t rank = in[0].rank();
+        const Labels labels = out.size() == 1 ? countedLabels(rank) : mixedAt(rank, resolveAxis(axis_, rank));
+        return movedAxes(labels, labels, out);
+    }
+
 private:
     std::vector<int64_t> partSizes(const Inputs& in, int64_t whole) const {
         const auto count = static_cast<int64_t>(in.outputCount());
@@ -312,6 +391,13 @@ public:
             if (in[0].shape[axis] != 1) strides[shape.size() - in[0].rank() + axis] = in[0].strides[axis];
         }
         return viewOfInput(in, shape, strides);
+    }
+
+    AxisMap describeAxes(const Inputs& in, const Outputs& out) const override {
+        const size_t rank = out[0].rank();
+        AxisMap axes = movedAxes(broadcastLabels(in[0].rank(), rank), countedLabels(rank), out);
+        axes.sizes = {1, broadcastLabels(static_cast<size_t>(in[1].total()), rank)};
+        return axes;
     }
 };
 

@@ -1,5 +1,6 @@
 // DFT and STFT. A signal's last axis has size 1 for real values, or 2 for their real and imaginary parts.
 
+#include "core/axes.hpp"
 #include "core/registry.hpp"
 #include "kernels/fft.hpp"
 #include "kernels/reduce.hpp"
@@ -149,6 +150,12 @@ public:
         transformEach(args, from_.lines(), load, store);
     }
 
+    AxisMap describeAxes(const Inputs& in, const Outputs& out) const override {
+        Labels labels = mixedAt(in[X].rank(), axis(in));
+        labels[labels.size() - 1] = kMixed;
+        return keptAxes(labels, out);
+    }
+
 private:
     enum Input { X, Length, Axis };
 
@@ -219,6 +226,14 @@ public:
             for (int64_t k = 0; k < bins; ++k) y.set(frame * bins + k, values[k]);
         };
         transformEach(args, signal.shape[0] * frames, load, store);
+    }
+
+    AxisMap describeAxes(const Inputs& in, const Outputs& /*out*/) const override {
+        AxisMap axes{.inputs = {{0}}, .outputs = {{0}}};
+        if (in.has(Length) || in.has(Window)) {
+            axes.windows = {{.axis = 1, .span = transformLength(in), .stride = in.integer(Step)}};
+        }
+        return axes;
     }
 
 private:

@@ -46,7 +46,7 @@ AxisMap keptAxes(const Labels& labels, const Outputs& out) {
     return {.inputs = {labels}, .outputs = std::vector(out.size(), labels)};
 }
 
-AxisMap reducedAxes(const Labels& labels, const Outputs& out) {
+AxisMap reductionAxes(const Labels& labels, const Outputs& out) {
     Labels kept;
     for (const int64_t label : labels) {
         if (label != kMixed || out[0].rank() == labels.size()) kept.push_back(label);

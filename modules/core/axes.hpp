@@ -98,9 +98,12 @@ struct Slicing {
     size_t endsInput = kNoPosition;
 };
 
-/// Input 1 holds positions along an axis of input 0, as in Gather.
+/// Input 1 holds positions in input 0: along one axis as in Gather, or as tuples along its own last axis that address
+/// several axes, as in GatherND.
 struct Indexing {
-    size_t axis = 0;
+    size_t firstAxis = 0;
+    /// 0 where the positions are not tuples.
+    size_t tupleSize = 0;
 };
 
 /// The inputs are laid end to end along an axis.
@@ -146,14 +149,28 @@ struct FusedAttention {
 struct Randomness {};
 
 /// What an operator does to integers, for following the arithmetic that exporters do on shapes.
-enum class Arithmetic { None, Convert, Negate, Add, Subtract, Multiply, Divide, Modulo, Min, Max, Compare, Product };
+enum class Arithmetic {
+    None,
+    Convert,
+    Negate,
+    Magnitude,
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    Modulo,
+    Min,
+    Max,
+    Compare,
+    Product
+};
 
 /// A layer's answer to Layer::describeAxes. A default AxisMap mixes every axis.
 struct AxisMap {
     /// Inputs, outputs and axes past the end of these lists are mixed.
     std::vector<Labels> inputs{};
     std::vector<Labels> outputs{};
-    /// For axes of input 0 that are labelled as mixed, what the operator really does to them.
+    /// What the operator does along axes of input 0 that it would otherwise have to label as mixed.
     std::vector<SlidingWindow> windows{};
     std::variant<std::monostate, Regrouping, Slicing, Indexing, Joining, Counting, Measuring, Accumulation, Weighting,
                  Triangle, FusedAttention, Randomness>
@@ -171,11 +188,14 @@ struct AxisMap {
     /// Bit k is set if the elements of input k are copied to the outputs unchanged. The last bit also stands for all
     /// later inputs.
     uint32_t movedInputs = 0;
+    /// Bit k is set if only the type of input k matters, so that a scalar of that type would do.
+    uint32_t unreadInputs = 0;
     Arithmetic arithmetic = Arithmetic::None;
     /// Every axis of size 1 is dropped, so the rank of the output depends on the sizes.
     bool dropsUnitAxes = false;
 
     bool moves(size_t input) const { return (movedInputs >> std::min<size_t>(input, 31) & 1) != 0; }
+    bool reads(size_t input) const { return input >= 32 || (unreadInputs >> input & 1) == 0; }
     int64_t inputLabel(size_t input, size_t axis) const {
         return input < inputs.size() && axis < inputs[input].size() ? inputs[input][axis] : kMixed;
     }
@@ -196,7 +216,7 @@ AxisMap elementwiseAxes(const Inputs& in, const Outputs& out);
 /// For a layer whose outputs all have the labels of input 0.
 AxisMap keptAxes(const Labels& labels, const Outputs& out);
 /// For a layer that reduces the axes of input 0 that are labelled as mixed, and keeps or drops them.
-AxisMap reducedAxes(const Labels& labels, const Outputs& out);
+AxisMap reductionAxes(const Labels& labels, const Outputs& out);
 /// The labels of the two operands of a MatMul, for an output whose labels are 0, 1 ...
 std::pair<Labels, Labels> matMulLabels(size_t leftRank, size_t rightRank, size_t outputRank);
 

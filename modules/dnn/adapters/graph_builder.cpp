@@ -1,7 +1,9 @@
 #include "dnn/adapters/graph_builder.hpp"
 
+#include "core/axes.hpp"
 #include "layers/builtin_operators.hpp"
 
+#include <algorithm>
 #include <map>
 #include <mutex>
 
@@ -21,7 +23,28 @@ public:
         return {.outputs = {TensorSpec(in[0].type, shape)}, .viewOffsets = {0}};
     }
 
+    AxisMap describeAxes(const Inputs& in, const Outputs& out) const override {
+        Regrouping regrouping;
+        for (size_t axis = 0; axis < in[0].rank(); ++axis) {
+            regrouping.growsInto.push_back(growingAxis(in[0].shape, axis, out[0].shape));
+        }
+        return {.kind = regrouping, .movedInputs = 1};
+    }
+
 private:
+    /// The axis of `result` that grows when this axis of the input is doubled. kMixed if the reshaper refuses that.
+    int64_t growingAxis(Shape input, size_t axis, const Shape& result) const {
+        input[axis] *= 2;
+        try {
+            const Shape longer = reshaper_(input);
+            const int64_t* changed = std::ranges::mismatch(result, longer).in1;
+            return changed == result.end() ? kMixed : changed - result.begin();
+        } catch (...) {
+            caughtFault();
+            return kMixed;
+        }
+    }
+
     GraphBuilder::Reshaper reshaper_;
 };
 

@@ -135,6 +135,8 @@ std::int64_t Layer::getFLOPS(const std::vector<MatShape>& /*inputs*/, const std:
     return 0;
 }
 
+bool Layer::keepsAxis(const std::vector<MatShape>& /*inputs*/, int /*axis*/) const { return false; }
+
 bool Layer::updateMemoryShapes(const std::vector<MatShape>& /*inputs*/) { return true; }
 
 void Layer::finalize(cv::InputArrayOfArrays inputs, cv::OutputArrayOfArrays outputs) {

@@ -2,6 +2,7 @@
 
 #include <gyre/tensor_io.hpp>
 
+#include "core/axes.hpp"
 #include "dnn/adapters/graph_builder.hpp"
 #include "dnn/layers/blobs.hpp"
 #include "dnn/mats/mats.hpp"
@@ -60,6 +61,16 @@ public:
         user_->layer->forward(inputs, outputs, internals);
         outputs.resize(args.out.size());
         for (size_t k = 0; k < outputs.size(); ++k) collect(outputs[k], args.out[k], k);
+    }
+
+    engine::AxisMap describeAxes(const engine::Inputs& in, const engine::Outputs& out) const override {
+        engine::Labels labels = engine::countedLabels(in[0].rank());
+        const std::scoped_lock lock(user_->mutex);
+        for (int64_t& label : labels) {
+            if (!user_->layer->keepsAxis(shapesOf(in), static_cast<int>(label))) label = engine::kMixed;
+        }
+        if (std::ranges::count(labels, engine::kMixed) == std::ssize(labels)) return {};
+        return {.inputs = std::vector(in.size(), labels), .outputs = std::vector(out.size(), labels)};
     }
 
     std::string kernelName() const override { return "user's layer"; }

@@ -56,6 +56,11 @@ public:
                           std::vector<MatType>& outputs, std::vector<MatType>& internals) const;
     virtual std::int64_t getFLOPS(const std::vector<MatShape>& inputs, const std::vector<MatShape>& outputs) const;
 
+    /// Whether index i along this axis of each output comes from index i along the same axis of the inputs alone, and
+    /// in the same way for every i. A stream needs that of its axis of time, and a batch of streams of its samples. By
+    /// default no axis is kept.
+    virtual bool keepsAxis(const std::vector<MatShape>& inputs, int axis) const;
+
     /// Called before finalize, with the inputs' new shapes.
     virtual bool updateMemoryShapes(const std::vector<MatShape>& inputs);
     virtual void finalize(cv::InputArrayOfArrays inputs, cv::OutputArrayOfArrays outputs);
