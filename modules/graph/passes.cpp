@@ -6,12 +6,14 @@ namespace gyre::engine {
 
 std::span<const Pass> graphPasses() {
     // Activations come before scales, which would otherwise take their factors.
-    static constexpr std::array<Pass, 6> kPasses = {{{"constants", foldConstants},
-                                                     {"padding", foldPadding},
-                                                     {"activations", recognizeActivations},
-                                                     {"layer-norm", recognizeLayerNorm},
-                                                     {"scales", foldScales},
-                                                     {"dead-code", removeDeadCode}}};
+    static constexpr std::array<Pass, 7> kPasses = {
+        {{"constants", foldConstants},
+         {"annotate", annotate},
+         {"padding", foldPadding},
+         {"activations", recognizeActivations},
+         {"layer-norm", recognizeLayerNorm},
+         {"scales", foldScales},
+         {"dead-code", [](Model& model, const PassContext& /*context*/) { removeDeadCode(model); }}}};
     return kPasses;
 }
 

@@ -1,9 +1,10 @@
 #pragma once
 
-// The rewrites that need no shapes. Each works on the subgraphs too, and may leave dead nodes and stale captures.
+// The rewrites that hold for inputs of every shape. Each works on the subgraphs too, and may leave dead nodes and stale
+// captures.
 
 #include "core/function_ref.hpp"
-#include "graph/graph.hpp"
+#include "graph/shape_walk.hpp"
 
 #include <span>
 #include <string_view>
@@ -13,7 +14,8 @@ namespace gyre::engine {
 struct PassContext {
     const Registry& registry;
     /// Runs a node whose inputs are constants within a memory limit, and gives a weight for each output that it lists.
-    FunctionRef<std::vector<WeightPtr>(const Node& node, size_t memoryLimit)> evaluate;
+    FunctionRef<std::vector<WeightPtr>(const Node& node, size_t memoryLimit)> fold;
+    NodeEvaluator evaluate;
 };
 
 struct Pass {
@@ -25,12 +27,14 @@ struct Pass {
 std::span<const Pass> graphPasses();
 
 void foldConstants(Model& model, const PassContext& context);
+/// Sets Value::type and Value::shape.
+void annotate(Model& model, const PassContext& context);
 void foldPadding(Model& model, const PassContext& context);
 void recognizeActivations(Model& model, const PassContext& context);
 void recognizeLayerNorm(Model& model, const PassContext& context);
 void foldScales(Model& model, const PassContext& context);
 /// Also releases the constants that nothing reads.
-void removeDeadCode(Model& model, const PassContext& context);
+void removeDeadCode(Model& model);
 
 /// Calls findCaptures on every node, innermost first.
 void refreshCaptures(Graph& graph);

@@ -4,29 +4,29 @@
 #include <cmath>
 
 namespace gyre::engine {
-namespace {
 
-bool isAnyOf(const Node& node, std::initializer_list<std::string_view> types) {
-    return std::ranges::any_of(types, [&](std::string_view type) { return node.is(type); });
+Node makeNode(const Registry& registry, std::string name, NodeRecipe recipe, std::vector<ValueId> outputs) {
+    Node node{.name = std::move(name),
+              .op = registry.find(recipe.domain, recipe.type, kNewestOpset),
+              .inputs = std::move(recipe.inputs),
+              .outputs = std::move(outputs),
+              .attributes = std::move(recipe.attributes)};
+    if (node.op == nullptr) failUnsupported("it needs the operator {}", recipe.type);
+    prepareLayer(node);
+    return node;
 }
 
-}  // namespace
-
 Rewriter::Rewriter(Model& model, const PassContext& context)
-    : model_(model), registry_(context.registry), facts_(model.values.size()) {
+    : model_(model), registry_(context.registry), usage_(model.values.size()) {
     // Dead nodes would count as readers.
-    removeDeadCode(model, context);
-    for (size_t value = 0; value < facts_.size(); ++value) {
-        if (const WeightPtr& weight = model.values[value].constant) facts_[value].leastRank = weight->shape().size();
-    }
-    for (const Port& input : model.graph.inputs) facts_[input.value].leastRank = input.shape ? input.shape->size() : 0;
-    survey(model.graph);
+    removeDeadCode(model);
+    noteUsage(model.graph);
 }
 
 void Rewriter::forEachNode(FunctionRef<void(Node&)> visit) { visitGraph(model_.graph, visit); }
 
 const Node* Rewriter::producer(ValueId value) const {
-    return facts(value).graph == current_ ? facts(value).producer : nullptr;
+    return usage(value).graph == &current_->graph ? usage(value).producer : nullptr;
 }
 
 const Node* Rewriter::producer(ValueId value, std::string_view type) const {
@@ -47,71 +47,91 @@ std::optional<std::vector<double>> Rewriter::numbers(ValueId value, TypeSet type
 std::optional<float> Rewriter::scalar(ValueId value, ValueId operand) const {
     const Weight* weight = constant(value);
     if (weight == nullptr || weight->type() != DataType::Float32 || weight->shape().total() != 1 ||
-        weight->shape().size() > facts(operand).leastRank) {
+        weight->shape().size() > model_.values[operand].shape.value_or(Shape()).size()) {
         return std::nullopt;
     }
     return *weight->plain().data<float>();
 }
 
 ValueId Rewriter::addConstant(const Tensor& tensor) {
-    facts_.push_back({.leastRank = tensor.shape().size()});
-    return model_.addValue("folded constant", makeWeight(tensor));
+    usage_.emplace_back();
+    const ValueId added = model_.addValue("folded constant", makeWeight(tensor));
+    model_.values[added].type = tensor.type();
+    model_.values[added].shape = tensor.shape();
+    return added;
 }
 
-bool Rewriter::replace(Node& node, std::string_view domain, std::string_view type, std::vector<ValueId> inputs,
-                       Attributes attributes) {
-    Node replacement{.name = node.name,
-                     .op = registry_.find(domain, type, kNewestOpset),
-                     .inputs = std::move(inputs),
-                     .outputs = node.outputs,
-                     .attributes = std::move(attributes)};
-    if (replacement.op == nullptr) return false;
+std::vector<ValueId> Rewriter::insert(NodeRecipe recipe, size_t outputCount) {
+    const std::string& name = current_->graph.nodes[current_->position].name;
+    std::vector<ValueId> outputs;
+    while (outputs.size() < outputCount)
+        outputs.push_back(model_.addValue(fmt::format("{}#{}", name, model_.values.size())));
+    usage_.resize(model_.values.size());
+    const Node& node =
+        current_->inserted.emplace_back(current_->position, makeNode(registry_, name, std::move(recipe), outputs))
+            .second;
+    countReaders(node);
+    for (const ValueId output : outputs) usage_[output] = {&node, &current_->graph};
+    return outputs;
+}
+
+bool Rewriter::replace(Node& node, NodeRecipe recipe) { return replace(node, std::move(recipe), node.outputs); }
+
+bool Rewriter::replace(Node& node, NodeRecipe recipe, std::vector<ValueId> outputs) {
     try {
-        prepareLayer(replacement);
+        node = makeNode(registry_, node.name, std::move(recipe), std::move(outputs));
     } catch (...) {
         caughtFault();
         return false;
     }
-    node = std::move(replacement);
+    // A value that the new node reads had a reader in the matched pattern, unless it was inserted for the new node.
+    for (const ValueId input : node.inputs) {
+        if (input != kNoValue) usage_[input].readers = std::max(usage_[input].readers, 1);
+    }
     return true;
 }
 
-const Rewriter::Facts& Rewriter::facts(ValueId value) const {
-    static constexpr Facts kNothing;
-    return value == kNoValue ? kNothing : facts_[value];
+const Rewriter::Usage& Rewriter::usage(ValueId value) const {
+    static constexpr Usage kNothing;
+    return value == kNoValue ? kNothing : usage_[value];
 }
 
-void Rewriter::survey(const Graph& graph) {
-    for (const Node& node : graph.nodes) {
-        for (const ValueId input : node.inputs) {
-            if (input != kNoValue) ++facts_[input].readers;
-        }
-        for (const Graph& subgraph : node.subgraphs) survey(subgraph);
-        if (node.outputs.size() == 1) facts_[node.outputs[0]] = {&node, &graph, 0, leastRankOf(node)};
+void Rewriter::countReaders(const Node& node) {
+    for (const ValueId input : node.inputs) {
+        if (input != kNoValue) ++usage_[input].readers;
     }
-    for (const Port& output : graph.outputs) ++facts_[output.value].readers;
 }
 
-/// Only as far as it takes to tell that the operands of exporters' constants of shape [1] aren't scalars.
-size_t Rewriter::leastRankOf(const Node& node) const {
-    const size_t first = facts(node.input(0)).leastRank;
-    const size_t second = facts(node.input(1)).leastRank;
-    if (isAnyOf(node, {"Add", "Sub", "Mul", "Div", "Pow"})) return std::max(first, second);
-    if (isAnyOf(node, {"Conv", "ConvTranspose"})) return std::max<size_t>(3, second);
-    if (isAnyOf(node, {"Gemm", "Flatten"})) return 2;
-    if (node.is("MatMul")) return std::max(first, second) >= 2 ? 1 : 0;
-    if (node.is("Concat")) return std::max<size_t>(1, first);
-    const bool keepsRank = isAnyOf(node, {"BatchNormalization", "Relu", "Clip", "Sigmoid", "HardSigmoid", "HardSwish",
-                                          "Tanh", "Erf", "Sqrt", "Identity", "Transpose"});
-    return keepsRank ? first : 0;
+void Rewriter::noteUsage(const Graph& graph) {
+    for (const Node& node : graph.nodes) {
+        countReaders(node);
+        for (const Graph& subgraph : node.subgraphs) noteUsage(subgraph);
+        for (const ValueId output : node.outputs) {
+            if (output != kNoValue) usage_[output] = {&node, &graph};
+        }
+    }
+    for (const Port& output : graph.outputs) ++usage_[output.value].readers;
 }
 
 void Rewriter::visitGraph(Graph& graph, FunctionRef<void(Node&)> visit) {
-    for (Node& node : graph.nodes) {
+    // The inserted nodes join the graph only afterwards, so that pointers to nodes last throughout its visit.
+    Visit state{graph};
+    for (; state.position < graph.nodes.size(); ++state.position) {
+        Node& node = graph.nodes[state.position];
         for (Graph& subgraph : node.subgraphs) visitGraph(subgraph, visit);
-        current_ = &graph;
-        if (node.op->info.domain.empty() && node.outputs.size() == 1) visit(node);
+        current_ = &state;
+        if (node.op->info.domain.empty()) visit(node);
     }
+    current_ = nullptr;
+    if (state.inserted.empty()) return;
+    std::vector<Node> merged;
+    auto next = state.inserted.begin();
+    for (size_t position = 0; position < graph.nodes.size(); ++position) {
+        for (; next != state.inserted.end() && next->first == position; ++next)
+            merged.push_back(std::move(next->second));
+        merged.push_back(std::move(graph.nodes[position]));
+    }
+    graph.nodes = std::move(merged);
 }
 
 bool isAbout(std::optional<float> value, double expected) {

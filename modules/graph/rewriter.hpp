@@ -2,24 +2,39 @@
 
 #include "graph/passes.hpp"
 
+#include <list>
 #include <optional>
 #include <vector>
 
 namespace gyre::engine {
 
-/// What a pass needs to match a pattern backwards from its last node, and to put one node in that node's place.
+/// An operator of the newest opset with its inputs and attributes, for a pass to put into a graph.
+struct NodeRecipe {
+    std::string_view type;
+    std::vector<ValueId> inputs;
+    Attributes attributes{};
+    std::string_view domain{};
+};
+
+/// A node that is ready to be planned. An operator that is missing, or that refuses the recipe, is a fault.
+Node makeNode(const Registry& registry, std::string name, NodeRecipe recipe, std::vector<ValueId> outputs);
+
+/// What a pass needs to match a pattern backwards from its last node, and to put other nodes in that node's place.
 class Rewriter {
 public:
     Rewriter(Model& model, const PassContext& context);
 
-    /// Visits the nodes of the default domain in order, those of subgraphs included.
+    /// Visits the nodes of the default domain in order, those of subgraphs before the node that holds them.
     void forEachNode(FunctionRef<void(Node&)> visit);
 
-    /// The node that computes the value as its only output, if it is in the graph being visited. Else null.
+    /// The node that computes the value, if it is in the graph being visited. Else null.
     const Node* producer(ValueId value) const;
     /// The same, if it is that operator.
     const Node* producer(ValueId value, std::string_view type) const;
-    bool hasOneReader(ValueId value) const { return facts(value).readers == 1; }
+    bool hasOneReader(ValueId value) const { return usage(value).readers == 1; }
+    bool isRead(ValueId value) const { return usage(value).readers > 0; }
+    /// With the type and shape that annotate found.
+    const Value& value(ValueId id) const { return model_.values[id]; }
 
     /// Null unless the value is a constant.
     const Weight* constant(ValueId value) const;
@@ -29,27 +44,36 @@ public:
     std::optional<float> scalar(ValueId value, ValueId operand) const;
     ValueId addConstant(const Tensor& tensor);
 
-    /// Gives the node another operator, of the newest opset. It stays as it was if that is missing or refuses.
-    bool replace(Node& node, std::string_view domain, std::string_view type, std::vector<ValueId> inputs,
-                 Attributes attributes);
+    /// Adds a node before the one being visited, in the same graph and under the same name, and gives its outputs. If
+    /// the pass then gives up, the node is dead code.
+    std::vector<ValueId> insert(NodeRecipe recipe, size_t outputCount = 1);
+    /// Gives the node another operator for the same outputs, or for these: its own in another order, with kNoValue for
+    /// those to skip. The node stays as it was if the operator is missing or refuses.
+    bool replace(Node& node, NodeRecipe recipe);
+    bool replace(Node& node, NodeRecipe recipe, std::vector<ValueId> outputs);
 
 private:
-    struct Facts {
+    struct Usage {
         const Node* producer = nullptr;
         const Graph* graph = nullptr;
         int32_t readers = 0;
-        size_t leastRank = 0;
+    };
+    /// The graph and the node being visited, and the nodes to put before each position of that graph.
+    struct Visit {
+        Graph& graph;
+        size_t position = 0;
+        std::list<std::pair<size_t, Node>> inserted{};
     };
 
-    const Facts& facts(ValueId value) const;
-    void survey(const Graph& graph);
-    size_t leastRankOf(const Node& node) const;
+    const Usage& usage(ValueId value) const;
+    void countReaders(const Node& node);
+    void noteUsage(const Graph& graph);
     void visitGraph(Graph& graph, FunctionRef<void(Node&)> visit);
 
     Model& model_;
     const Registry& registry_;
-    std::vector<Facts> facts_;
-    const Graph* current_ = nullptr;
+    std::vector<Usage> usage_;
+    Visit* current_ = nullptr;
 };
 
 /// Whether a constant is `expected` as far as exporters print it.

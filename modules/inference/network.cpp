@@ -384,11 +384,12 @@ std::unique_ptr<NetworkStream> Network::openStream(const StreamOptions& options)
 }
 
 std::vector<StatePair> Network::findStatePairs() {
-    Lock held = lock();
-    refresh();
-    const std::shared_ptr<const Compiler> compiler = compiler_;
-    held.unlock();
-    return guessStatePairs(*compiler);
+    std::vector<StatePair> pairs;
+    if (inputs().size() < 2) return pairs;
+    for (const StreamInfo::Input& input : openStream()->describe({}).inputs) {
+        if (!input.output.empty()) pairs.push_back({input.name, input.output});
+    }
+    return pairs;
 }
 
 }  // namespace gyre::engine

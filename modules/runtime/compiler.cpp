@@ -3,6 +3,8 @@
 #include "graph/passes.hpp"
 #include "runtime/scheduler.hpp"
 
+#include <numeric>
+
 namespace gyre::engine {
 namespace {
 
@@ -10,8 +12,7 @@ constexpr std::string_view kFusionPass = "fusion";
 constexpr std::string_view kInPlacePass = "in-place";
 constexpr std::string_view kRoundTripPass = "round-trips";
 
-}  // namespace
-
+/// Runs a node as a model of its own, and gives a tensor for each output that it doesn't skip.
 std::vector<Tensor> evaluateNode(const Node& node, std::span<const WeightPtr> inputs, const Registry& registry,
                                  size_t memoryLimit) {
     auto single = std::make_shared<Model>();
@@ -27,6 +28,8 @@ std::vector<Tensor> evaluateNode(const Node& node, std::span<const WeightPtr> in
         .run({}, results, ThreadPool::serial());
     return results;
 }
+
+}  // namespace
 
 std::vector<std::string> optimizationNames() {
     std::vector<std::string> names;
@@ -62,11 +65,26 @@ std::shared_ptr<const Program> Compiler::compile(const std::vector<ValueId>& out
 }
 
 std::shared_ptr<const Program> Compiler::compile(Model edited, const DisabledPasses& disabled) const {
+    std::vector<ValueId> originals(model_.values.size());
+    std::iota(originals.begin(), originals.end(), 0);
+    return compile(std::move(edited), originals, disabled);
+}
+
+NodeEvaluator Compiler::evaluator() const {
+    return [&registry = registry_](const Node& node, std::span<const WeightPtr> inputs) {
+        return evaluateNode(node, inputs, registry, 0);
+    };
+}
+
+std::shared_ptr<const Program> Compiler::compile(Model edited, std::span<const ValueId> originals,
+                                                 const DisabledPasses& disabled) const {
     const std::scoped_lock lock(mutex_);
-    const auto evaluator = [&](const Node& node, size_t memoryLimit) { return fold(edited, node, memoryLimit); };
-    const PassContext context{registry_, evaluator};
+    const auto folder = [&](const Node& node, size_t memoryLimit) {
+        return fold(edited, originals, node, memoryLimit);
+    };
+    const PassContext context{registry_, folder, evaluator()};
     // What the outputs don't need must go in any case: its inputs may not have been set.
-    removeDeadCode(edited, context);
+    removeDeadCode(edited);
     for (const Pass& pass : graphPasses()) {
         if (!disabled.contains(pass.name)) pass.run(edited, context);
     }
@@ -75,7 +93,8 @@ std::shared_ptr<const Program> Compiler::compile(Model edited, const DisabledPas
     return std::make_shared<const Program>(model, model->graph, registry_);
 }
 
-std::vector<WeightPtr> Compiler::fold(const Model& model, const Node& node, size_t memoryLimit) const {
+std::vector<WeightPtr> Compiler::fold(const Model& model, std::span<const ValueId> originals, const Node& node,
+                                      size_t memoryLimit) const {
     std::vector<WeightPtr> inputs;
     for (const ValueId input : node.inputs)
         inputs.push_back(input == kNoValue ? nullptr : model.values[input].constant);
@@ -86,12 +105,12 @@ std::vector<WeightPtr> Compiler::fold(const Model& model, const Node& node, size
         WeightPtr& weight = weights.emplace_back();
         if (output == kNoValue) continue;
         // The values that passes and edits add are numbered anew in each copy.
-        const bool isOriginal = static_cast<size_t>(output) < model_.values.size();
-        if (isOriginal) weight = folded_[output].lock();
+        const ValueId original = static_cast<size_t>(output) < originals.size() ? originals[output] : kNoValue;
+        if (original != kNoValue) weight = folded_[original].lock();
         if (!weight) {
             if (results.empty()) results = evaluateNode(node, inputs, registry_, memoryLimit);
             weight = makeWeight(results[position]);
-            if (isOriginal) folded_[output] = weight;
+            if (original != kNoValue) folded_[original] = weight;
         }
         ++position;
     }

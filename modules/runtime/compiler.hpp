@@ -1,5 +1,6 @@
 #pragma once
 
+#include "graph/shape_walk.hpp"
 #include "runtime/plan_options.hpp"
 #include "runtime/program.hpp"
 
@@ -23,10 +24,6 @@ inline constexpr std::string_view kReplayPass = "replay";
 
 PlanOptions planOptions(const Settings& settings, const DisabledPasses& disabled);
 
-/// Runs a node as a model of its own, and gives a tensor for each output that it doesn't skip.
-std::vector<Tensor> evaluateNode(const Node& node, std::span<const WeightPtr> inputs, const Registry& registry,
-                                 size_t memoryLimit);
-
 /// Keeps a model as it was imported, and makes programs from it. Clones and streams share one, on any threads.
 class Compiler {
 public:
@@ -41,9 +38,17 @@ public:
     /// The program of a changed copy of model(). It shares folded weights with the other programs, so a value that is
     /// computed from constants alone must still mean what it did.
     std::shared_ptr<const Program> compile(Model edited, const DisabledPasses& disabled) const;
+    /// The same for a model with a numbering of its own. `originals` has, for each of its values, the value of model()
+    /// that means the same, or kNoValue.
+    std::shared_ptr<const Program> compile(Model edited, std::span<const ValueId> originals,
+                                           const DisabledPasses& disabled) const;
+
+    /// Runs single nodes of the model, for a walk of its shapes.
+    NodeEvaluator evaluator() const;
 
 private:
-    std::vector<WeightPtr> fold(const Model& model, const Node& node, size_t memoryLimit) const;
+    std::vector<WeightPtr> fold(const Model& model, std::span<const ValueId> originals, const Node& node,
+                                size_t memoryLimit) const;
 
     Model model_;
     const Registry& registry_;

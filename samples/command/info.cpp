@@ -18,10 +18,77 @@ Json toJson(const std::vector<TensorInfo>& ports) {
     return list;
 }
 
-Json toJson(const std::vector<StatePair>& pairs) {
+/// What a stream with default options would do.
+StreamInfo describeStream(const ModelInfo& model, const std::string& path) {
+    StreamInfo failed;
+    try {
+        if (model.unsupported.empty()) return readNetFromONNX(path).openStream().describe();
+        failed.obstacle = "gyre can't run the model";
+    } catch (const InputError& error) {
+        failed.obstacle = error.what();
+    }
+    return failed;
+}
+
+/// An input that has no partner is most likely a constant, for which the caller must give a value.
+std::string roleOf(const StreamInfo::Input& input) {
+    return input.role == StreamInfo::Role::Frame ? "frame" : input.output.empty() ? "constant" : "state";
+}
+
+Json axisToJson(int axis) { return axis < 0 ? Json() : Json(axis); }
+
+Json pairsToJson(const StreamInfo& stream) {
     Json list = Json::array();
-    for (const StatePair& pair : pairs) list.push_back({{"input", pair.input}, {"output", pair.output}});
+    for (const StreamInfo::Input& input : stream.inputs) {
+        if (!input.output.empty())
+            list.push_back({{"input", input.name}, {"output", input.output}, {"evidence", input.evidence}});
+    }
     return list;
+}
+
+Json toJson(const StreamInfo& stream) {
+    Json inputs = Json::array();
+    Json outputs = Json::array();
+    for (const StreamInfo::Input& input : stream.inputs) {
+        inputs.push_back({{"name", input.name}, {"role", roleOf(input)}, {"time_axis", axisToJson(input.timeAxis)}});
+    }
+    for (const StreamInfo::Output& output : stream.outputs) {
+        outputs.push_back({{"name", output.name},
+                           {"is_state", output.isState},
+                           {"time_axis", axisToJson(output.timeAxis)},
+                           {"rate", output.rate},
+                           {"delay", output.delay}});
+    }
+    return {{"inputs", inputs},
+            {"outputs", outputs},
+            {"carried_layers", stream.carriedLayers},
+            {"buffered_layers", stream.bufferedLayers},
+            {"equals_whole", stream.equalsWhole},
+            {"takes_any_length", stream.takesAnyLength},
+            {"obstacle", stream.obstacle.empty() ? Json() : Json(stream.obstacle)}};
+}
+
+void printStream(const StreamInfo& stream) {
+    fmt::print("stream\n");
+    for (const StreamInfo::Input& input : stream.inputs) {
+        const std::string detail = !input.output.empty() ? fmt::format(" <- {}, as {}", input.output, input.evidence)
+                                   : input.timeAxis >= 0 ? fmt::format(", with time on axis {}", input.timeAxis)
+                                                         : "";
+        fmt::print("  {:<8}  {}{}\n", roleOf(input), input.name, detail);
+    }
+    for (const std::string& name : stream.carriedLayers) fmt::print("  carried   {}\n", name);
+    for (const std::string& name : stream.bufferedLayers) fmt::print("  buffered  {}\n", name);
+    for (const StreamInfo::Output& output : stream.outputs) {
+        if (output.timeAxis < 0) continue;
+        fmt::print("  result    {}, with time on axis {}, at a rate of {:g} and a delay of {}\n", output.name,
+                   output.timeAxis, output.rate, output.delay);
+    }
+    if (!stream.obstacle.empty()) {
+        fmt::print("  with default options: {}\n", stream.obstacle);
+    } else if (stream.equalsWhole) {
+        fmt::print("  chunks of {} give what the whole sequence gives\n",
+                   stream.takesAnyLength ? "any length" : "the model's length");
+    }
 }
 
 void printPorts(const char* title, const std::vector<TensorInfo>& ports) {
@@ -35,13 +102,13 @@ void printPorts(const char* title, const std::vector<TensorInfo>& ports) {
 
 void info(const ModelOptions& model, const InfoOptions& options) {
     const ModelInfo found = inspectONNX(model.path);
-    const bool mayHaveState = found.inputs.size() > 1 && found.unsupported.empty();
-    const auto pairs = mayHaveState ? findStatePairs(readNetFromONNX(model.path)) : std::vector<StatePair>();
+    const StreamInfo stream = describeStream(found, model.path);
     if (options.json) {
         return printJson({{"inputs", toJson(found.inputs)},
                           {"optional_inputs", toJson(found.optionalInputs)},
                           {"outputs", toJson(found.outputs)},
-                          {"state_pairs", toJson(pairs)},
+                          {"state_pairs", pairsToJson(stream)},
+                          {"stream", toJson(stream)},
                           {"operators", found.operators},
                           {"parameters", found.parameters},
                           {"unsupported", found.unsupported}});
@@ -49,8 +116,7 @@ void info(const ModelOptions& model, const InfoOptions& options) {
     printPorts("inputs", found.inputs);
     if (!found.optionalInputs.empty()) printPorts("inputs with defaults", found.optionalInputs);
     printPorts("outputs", found.outputs);
-    if (!pairs.empty()) fmt::print("state pairs\n");
-    for (const StatePair& pair : pairs) fmt::print("  {} <- {}\n", pair.input, pair.output);
+    printStream(stream);
     fmt::print("operators\n");
     for (const auto& [name, count] : found.operators) fmt::print("  {:>6}  {}\n", count, name);
     fmt::print("parameters\n  {}\nunsupported\n", found.parameters);

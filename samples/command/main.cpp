@@ -58,14 +58,35 @@ CLI::Option* addNamedFiles(CLI::App& command, const std::string& flag, std::vect
 }
 
 void addStreamingOptions(CLI::App& command, StreamingOptions& options) {
-    addNamedFiles(command, "--frames", options.frames, "An input's frames, along the file's first axis")->required();
+    CLI::App& source = *command.add_option_group("Frames or sequences");
+    source.require_option(1);
+    addNamedFiles(source, "--frames", options.frames, "An input's frames, along the file's first axis");
+    CLI::Option* sequence =
+        addNamedFiles(source, "--sequence", options.sequences, "A whole input, to be cut along time");
+    CLI::Option* chunk = command.add_option("--chunk", options.chunk, "With --sequence: the positions for each step");
+    sequence->needs(chunk->check(CLI::Range(std::int64_t{1}, std::int64_t{1} << 48).description(""))
+                        ->type_name("N")
+                        ->needs(sequence));
+    const auto setAxes = [&options](const std::vector<std::string>& words) {
+        for (const std::string& word : words) {
+            const size_t sign = word.rfind('=');
+            const std::string name = sign == std::string::npos ? "" : word.substr(0, sign);
+            if (!CLI::detail::lexical_cast(word.substr(sign + 1), options.timeAxes[name])) {
+                throw CLI::ValidationError("--axis", "found '" + word + "', expected a number or NAME=number");
+            }
+        }
+    };
+    command
+        .add_option_function<std::vector<std::string>>("--axis", setAxes, "The axis of time, where several could be")
+        ->type_name("[NAME=]N");
+    command.add_flag("--independent", options.independentFrames,
+                     "Carry nothing but the pairs and the layers that --carry names");
     addNamedFiles(command, "--input", options.inputs, "A constant input, or the first value of a state");
-    addNamedFiles(command, "--state", options.pairs, "A state's input and output; by default, paired by shape",
+    addNamedFiles(command, "--state", options.pairs, "A state's input and output; by default, found in the graph",
                   "IN=OUT");
     command.add_option("--carry", options.carriedLayers, "A recurrent node that carries its own state")
         ->type_name("NODE");
-    command
-        .add_option("--output-dir", options.outputFolder, "Gets each output that is not state, stacked, by its number")
+    command.add_option("--output-dir", options.outputFolder, "Gets each output that is not state, by its number")
         ->type_name("DIR")
         ->required();
 }

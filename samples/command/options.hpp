@@ -3,6 +3,8 @@
 // The command line, as plain values, and the subcommands that take them. Each reports failure by an exception.
 
 #include <cstddef>
+#include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -40,7 +42,13 @@ struct BenchOptions {
 };
 
 struct StreamingOptions {
+    /// One of these two is empty.
     std::vector<NamedFile> frames;
+    std::vector<NamedFile> sequences;
+    std::int64_t chunk = 1;
+    /// A frame's name, or "" for every frame, and its axis of time.
+    std::map<std::string, int> timeAxes;
+    bool independentFrames = false;
     std::vector<NamedFile> inputs;
     /// An input's name, and in place of a path an output's.
     std::vector<NamedFile> pairs;

@@ -2,43 +2,13 @@
 
 #include "common.hpp"
 #include "output_folder.hpp"
+#include "progress.hpp"
+#include "sequence.hpp"
 
-#include <fmt/core.h>
-#include <unistd.h>
-
-#include <chrono>
 #include <cstring>
 
 namespace gyre::command {
 namespace {
-
-/// One line on the standard error, if that is a terminal, which is wiped at the end.
-class Progress {
-public:
-    explicit Progress(std::int64_t total) : total_(total) {}
-    Progress(const Progress&) = delete;
-    Progress& operator=(const Progress&) = delete;
-    ~Progress() {
-        if (shown_ != start_) std::fputs("\r\033[K", stderr);
-    }
-
-    void update(std::int64_t done) {
-        constexpr std::chrono::milliseconds kInterval(100);
-        const Clock::time_point now = isTerminal_ ? Clock::now() : shown_;
-        if (now - shown_ < kInterval) return;
-        shown_ = now;
-        const double rate = static_cast<double>(done) / std::chrono::duration<double>(now - start_).count();
-        fmt::print(stderr, "\r\033[Kframe {} of {}, {:.0f} a second", done, total_, rate);
-    }
-
-private:
-    using Clock = std::chrono::steady_clock;
-
-    std::int64_t total_;
-    bool isTerminal_ = isatty(STDERR_FILENO) != 0;
-    Clock::time_point start_ = Clock::now();
-    Clock::time_point shown_ = start_;
-};
 
 std::int64_t countFrames(const std::vector<NamedTensor>& sequences) {
     for (const auto& [name, tensor] : sequences) {
@@ -70,25 +40,24 @@ void putInStack(Tensor& stack, std::int64_t index, std::int64_t count, const Ten
     }
     Tensor place = sliceOf(stack, index);
     if (place.type() != output.type() || place.shape() != output.shape()) {
-        throw InputError(fmt::format("the output '{}' can't be stacked: it is {} at frame {}, but was {} before", name,
-                                     toString(output), index, toString(place)));
+        throw InputError(
+            fmt::format("the output '{}' can't be stacked: it is {} at frame {}, but was {} before; use --sequence",
+                        name, toString(output), index, toString(place)));
     }
     if (!output.empty()) std::memcpy(place.data(), output.data(), output.byteSize());
 }
 
-}  // namespace
+void refuseDelay(const StreamInfo& info) {
+    for (const StreamInfo::Output& output : info.outputs) {
+        if (output.delay == 0) continue;
+        throw InputError(
+            fmt::format("the output '{}' looks ahead, so its positions don't line up with the frames: use --sequence",
+                        output.name));
+    }
+}
 
-void stream(const ModelOptions& model, const StreamingOptions& options) {
-    const Net net = loadNet(model);
-    std::vector<NamedTensor> sequences = readInputs(options.frames);
+std::map<std::size_t, Tensor> streamFrames(const Net& net, Stream& stream, std::vector<NamedTensor>& sequences) {
     const std::int64_t count = countFrames(sequences);
-
-    StreamOptions roles{.carriedLayers = options.carriedLayers};
-    for (const NamedTensor& sequence : sequences) roles.frames.push_back(sequence.name);
-    for (const NamedTensor& input : readInputs(options.inputs)) roles.inputs[input.name] = input.tensor;
-    for (const auto& [input, output] : options.pairs) roles.state.push_back({input, output});
-    Stream stream = net.openStream(roles);
-
     std::map<std::size_t, Tensor> stacks;
     std::vector<Tensor> frames(sequences.size());
     std::vector<Tensor> outputs;
@@ -96,15 +65,40 @@ void stream(const ModelOptions& model, const StreamingOptions& options) {
     for (std::int64_t index = 0; index < count; ++index) {
         for (std::size_t k = 0; k < frames.size(); ++k) frames[k] = sliceOf(sequences[k].tensor, index);
         stream.step(frames, outputs);
+        if (index == 0) refuseDelay(stream.describe());
         for (std::size_t number = 0; number < outputs.size(); ++number) {
             if (outputs[number].type() == DataType::Undefined) continue;
             putInStack(stacks[number], index, count, outputs[number], net.outputs()[number].name);
         }
         progress.update(index + 1);
     }
-    std::vector<NamedFile> sources = options.frames;
+    return stacks;
+}
+
+}  // namespace
+
+void stream(const ModelOptions& model, const StreamingOptions& options) {
+    const Net net = loadNet(model);
+    std::vector<NamedFile> sources = options.frames.empty() ? options.sequences : options.frames;
+    std::vector<NamedTensor> sequences = readInputs(sources);
+
+    StreamOptions roles{.carriedLayers = options.carriedLayers,
+                        .timeAxes = options.timeAxes,
+                        .independentFrames = options.independentFrames};
+    const auto forAll = roles.timeAxes.extract("");
+    for (const NamedTensor& sequence : sequences) {
+        roles.frames.push_back(sequence.name);
+        if (forAll) roles.timeAxes.try_emplace(sequence.name, forAll.mapped());
+    }
+    for (const NamedTensor& input : readInputs(options.inputs)) roles.inputs[input.name] = input.tensor;
+    for (const auto& [input, output] : options.pairs) roles.state.push_back({input, output});
+    Stream stream = net.openStream(roles);
+
+    const std::map<std::size_t, Tensor> results = options.frames.empty()
+                                                      ? streamSequences(net, stream, sequences, options.chunk)
+                                                      : streamFrames(net, stream, sequences);
     sources.insert(sources.end(), options.inputs.begin(), options.inputs.end());
-    writeOutputs(options.outputFolder, stacks, sources);
+    writeOutputs(options.outputFolder, results, sources);
 }
 
 }  // namespace gyre::command

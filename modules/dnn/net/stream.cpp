@@ -48,6 +48,9 @@ cv::Mat Stream::step(const cv::Mat& frame) {
     return result;
 }
 
+Tensor Stream::flush() { return impl().flush(); }
+void Stream::flush(std::vector<Tensor>& outputs) { impl().flush(outputs); }
+
 std::vector<Tensor> Stream::stepTogether(const std::vector<Stream*>& streams, const std::vector<Tensor>& frames) {
     return NetworkStream::stepTogether(implsOf(streams), frames);
 }
@@ -69,6 +72,7 @@ void Stream::restore(const std::vector<unsigned char>& bytes) {
 
 void Stream::setTimeLimit(std::chrono::duration<double> limit) { impl().setTimeLimit(limit); }
 void Stream::setCancelToken(const CancelToken& token) { impl().setCancelToken(token); }
+StreamInfo Stream::describe(const std::vector<Shape>& frameShapes) const { return impl().describe(frameShapes); }
 std::uint64_t Stream::steps() const { return impl().steps(); }
 std::string Stream::batchObstacle() const { return impl().batchObstacle(); }
 

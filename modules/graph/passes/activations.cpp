@@ -82,18 +82,18 @@ private:
         if (gate->is("Sigmoid") && factor == 1) {
             const Product argument = productOf(gate->input(0));
             return argument.factors == std::vector{x} &&
-                   graph_.replace(node, "", "Swish", {x}, {{"alpha", static_cast<float>(argument.coefficient)}});
+                   graph_.replace(node, {"Swish", {x}, {{"alpha", static_cast<float>(argument.coefficient)}}});
         }
         if ((factor == 1 && isHardSigmoid(*gate, x)) || (isAbout(factor, 1.0 / 6) && isShiftedRelu6(*gate, x))) {
-            return graph_.replace(node, "", "HardSwish", {x}, {});
+            return graph_.replace(node, {"HardSwish", {x}});
         }
         const Node* curve = factor == 0.5F ? graph_.producer(addendOf(gateValue, 1)) : nullptr;
         if (curve == nullptr) return false;
         if (curve->is("Erf") && productOf(curve->input(0)).isMultipleOf(x, 1 / std::numbers::sqrt2)) {
-            return graph_.replace(node, "", "Gelu", {x}, {});
+            return graph_.replace(node, {"Gelu", {x}});
         }
         return curve->is("Tanh") && isGeluCubic(curve->input(0), x) &&
-               graph_.replace(node, "", "Gelu", {x}, {{"approximate", std::string("tanh")}});
+               graph_.replace(node, {"Gelu", {x}, {{"approximate", std::string("tanh")}}});
     }
 
     static bool isHardSigmoid(const Node& gate, ValueId x) {

@@ -43,7 +43,7 @@ private:
         if (allowance_ == 0) return false;
         std::vector<WeightPtr> results;
         try {
-            results = context_.evaluate(node, std::min(allowance_, kFreeBytesOfNode + kMostGrowth * inputBytes));
+            results = context_.fold(node, std::min(allowance_, kFreeBytesOfNode + kMostGrowth * inputBytes));
         } catch (...) {
             caughtFault();
             return false;

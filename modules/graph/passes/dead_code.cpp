@@ -24,7 +24,7 @@ void sweep(Graph& graph, std::vector<bool>& isRead) {
 
 }  // namespace
 
-void removeDeadCode(Model& model, const PassContext& /*context*/) {
+void removeDeadCode(Model& model) {
     std::vector<bool> isRead(model.values.size());
     sweep(model.graph, isRead);
     for (size_t value = 0; value < isRead.size(); ++value) {

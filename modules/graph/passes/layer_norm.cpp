@@ -1,7 +1,7 @@
 // Before opset 17, exporters spell LayerNormalization as
 //     d = x - mean(x)        y = d / sqrt(mean(d^2) + epsilon)
-// in seven nodes, which this makes one. The scale and shift that follow stay as they are: without shapes there is no
-// telling whether they broadcast x to something larger.
+// in seven nodes, which this makes one. The scale and shift that follow stay as they are, since they may broadcast x to
+// something larger.
 
 #include "graph/rewriter.hpp"
 
@@ -50,8 +50,9 @@ void recognize(Rewriter& graph, Node& quotient) {
         !isSquareOf(graph, variance->input(0), deviation)) {
         return;
     }
-    graph.replace(quotient, "", "LayerNormalization", {x, graph.addConstant(Tensor({}, std::vector{1.F}))},
-                  {{"axis", -axes}, {"epsilon", *epsilon}});
+    graph.replace(quotient, {"LayerNormalization",
+                             {x, graph.addConstant(Tensor({}, std::vector{1.F}))},
+                             {{"axis", -axes}, {"epsilon", *epsilon}}});
 }
 
 }  // namespace

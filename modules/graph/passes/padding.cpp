@@ -51,7 +51,7 @@ void fold(Rewriter& graph, Node& conv) {
     attributes.push_back({"pads", std::move(pads)});
     std::vector<ValueId> inputs = conv.inputs;
     inputs[0] = pad->inputs[0];
-    graph.replace(conv, "", "Conv", std::move(inputs), std::move(attributes));
+    graph.replace(conv, {"Conv", std::move(inputs), std::move(attributes)});
 }
 
 }  // namespace

@@ -111,7 +111,8 @@ bool fold(Rewriter& graph, Node& node, size_t link) {
     const bool isScaled = std::ranges::any_of(newScale, [](float factor) { return factor != 1; });
     if (isScaled) inputs.push_back(graph.addConstant(Tensor(shape, newScale)));
     const std::string type = std::string(isScaled ? "Scaled" : "") + (conv->transposed ? "ConvTranspose" : "Conv");
-    if (!graph.replace(node, isScaled ? kInternalDomain : "", type, std::move(inputs), source.attributes)) return false;
+    if (!graph.replace(node, {type, std::move(inputs), source.attributes, isScaled ? kInternalDomain : ""}))
+        return false;
     node.name = source.name;
     return true;
 }

@@ -3,6 +3,7 @@
 #include "importer/byte_source.hpp"
 #include "inference/conform_input.hpp"
 #include "inference/files/whole_file.hpp"
+#include "inference/stream/stream_report.hpp"
 #include "runtime/stream/batch.hpp"
 #include "runtime/stream/saved_state.hpp"
 
@@ -15,14 +16,18 @@ constexpr std::string_view kInUse =
     "the stream is in use on another thread: a stream serves one thread at a time, so give each thread its own, from "
     "fork() or from openStream() of the Net or of a clone()";
 
+constexpr auto kIgnore = [](const Tensor& /*first*/) {};
+
 }  // namespace
 
 NetworkStream::NetworkStream(Stepper stepper, std::shared_ptr<const std::vector<TensorInfo>> inputs, RunLimits limits)
     : stepper_(std::move(stepper)), inputs_(std::move(inputs)), limits_(std::move(limits)), guard_(kInUse) {}
 
-void NetworkStream::begin(std::span<const Tensor> frames) {
+void NetworkStream::begin(const StepCall& call) {
+    const std::span<const Tensor> frames = call.frames;
     const size_t expected = stepper_.model().roles().frames.size();
     if (frames.size() != expected) failInput("a step was given {} frames, expected {}", frames.size(), expected);
+    if (call.framesConform) return stepper_.begin(frames);
     for (size_t k = 0; k < frames.size(); ++k) frames_.push_back(conformInput(frames[k], frameInput(k)));
     stepper_.begin(frames_);
 }
@@ -47,14 +52,15 @@ void NetworkStream::forEachCall(std::span<const StepCall> calls, FunctionRef<voi
     }
 }
 
-void NetworkStream::stepAll(std::span<const StepCall> calls) {
+void NetworkStream::stepAll(std::span<const StepCall> calls, FunctionRef<void(const Tensor&)> takeFirst) {
     try {
         CancelScope scope;
         for (const StepCall& call : calls) scope.watch(call.stream->limits_);
-        forEachCall(calls, [](const StepCall& call) { call.stream->begin(call.frames); });
+        forEachCall(calls, [](const StepCall& call) { call.stream->begin(call); });
         runAll(calls);
-        forEachCall(calls, [](const StepCall& call) {
+        forEachCall(calls, [&](const StepCall& call) {
             call.stream->stepper_.settle();
+            if (call.outputs == nullptr) return takeFirst(call.stream->stepper_.firstResult());
             call.outputs->resize(call.stream->stepper_.model().model().graph.outputs.size());
         });
     } catch (...) {
@@ -63,7 +69,7 @@ void NetworkStream::stepAll(std::span<const StepCall> calls) {
         fail(caught.fault, caught.message);
     }
     for (const StepCall& call : calls) {
-        call.stream->stepper_.commit(*call.outputs);
+        call.stream->stepper_.commit(call.outputs != nullptr ? *call.outputs : std::span<Tensor>());
         call.stream->frames_.clear();
     }
 }
@@ -80,48 +86,56 @@ std::vector<NetworkStream::StepCall> NetworkStream::claimAll(std::span<NetworkSt
     return calls;
 }
 
-Tensor NetworkStream::takeFirstOutput() {
-    std::vector<Tensor>& outputs = spareOutputs_;
-    const auto first =
-        std::ranges::find_if(outputs, [](const Tensor& output) { return output.type() != DataType::Undefined; });
-    Tensor result = first != outputs.end() ? *first : outputs.empty() ? Tensor() : stepper_.results()[0].clone();
-    outputs.clear();
-    return result;
-}
-
 Tensor NetworkStream::step(const Tensor& frame) {
-    const StepCall call{this, guard_.exclusive(), {&frame, 1}, &spareOutputs_};
-    stepAll({&call, 1});
-    return takeFirstOutput();
+    const StepCall call{this, guard_.exclusive(), {&frame, 1}};
+    Tensor result;
+    stepAll({&call, 1}, [&](const Tensor& first) { result = first; });
+    return result;
 }
 
 void NetworkStream::step(std::span<const Tensor> frames, std::vector<Tensor>& outputs) {
     const StepCall call{this, guard_.exclusive(), frames, &outputs};
-    stepAll({&call, 1});
+    stepAll({&call, 1}, kIgnore);
 }
 
 void NetworkStream::stepAndDeliver(const Tensor& frame, FunctionRef<void(const Tensor&)> deliver) {
-    const UsageGuard::Claim use = guard_.exclusive();
-    const StreamState before = stepper_.state();
+    const StepCall call{this, guard_.exclusive(), {&frame, 1}, nullptr, true};
+    stepAll({&call, 1}, deliver);
+}
+
+void NetworkStream::runToEnd() {
     try {
-        deliver(step(frame));
+        CancelScope scope;
+        scope.watch(limits_);
+        stepper_.runToEnd();
     } catch (...) {
-        stepper_.setState(before);
-        throw;
+        const CaughtFault caught = caughtFault();
+        fail(caught.fault, caught.message);
     }
+}
+
+Tensor NetworkStream::flush() {
+    const UsageGuard::Claim use = guard_.exclusive();
+    runToEnd();
+    Tensor first = stepper_.firstResult();
+    stepper_.commit({});
+    return first;
+}
+
+void NetworkStream::flush(std::vector<Tensor>& outputs) {
+    const UsageGuard::Claim use = guard_.exclusive();
+    runToEnd();
+    outputs.resize(stepper_.results().size());
+    stepper_.commit(outputs);
 }
 
 std::vector<Tensor> NetworkStream::stepTogether(std::span<NetworkStream* const> streams,
                                                 std::span<const Tensor> frames) {
     std::vector<StepCall> calls = claimAll(streams, frames.size());
-    for (size_t k = 0; k < calls.size(); ++k) {
-        calls[k].frames = frames.subspan(k, 1);
-        calls[k].outputs = &streams[k]->spareOutputs_;
-    }
+    for (size_t k = 0; k < calls.size(); ++k) calls[k].frames = frames.subspan(k, 1);
     std::vector<Tensor> outputs;
     outputs.reserve(calls.size());
-    stepAll(calls);
-    for (NetworkStream* stream : streams) outputs.push_back(stream->takeFirstOutput());
+    stepAll(calls, [&](const Tensor& first) { outputs.push_back(first); });
     return outputs;
 }
 
@@ -133,7 +147,7 @@ void NetworkStream::stepTogether(std::span<NetworkStream* const> streams, std::s
         calls[k].frames = frames[k];
         calls[k].outputs = &outputs[k];
     }
-    stepAll(calls);
+    stepAll(calls, kIgnore);
 }
 
 void NetworkStream::reset() {
@@ -158,7 +172,7 @@ void NetworkStream::saveFile(const std::string& path) const {
 
 void NetworkStream::restore(std::string_view bytes) {
     const UsageGuard::Claim use = guard_.exclusive();
-    stepper_.setState(loadState(stepper_.model(), bytes));
+    stepper_.restore(bytes);
 }
 
 void NetworkStream::restoreFile(const std::string& path) {
@@ -182,6 +196,20 @@ void NetworkStream::setTimeLimit(std::chrono::duration<double> limit) {
 void NetworkStream::setCancelToken(const CancelToken& token) {
     const UsageGuard::Claim use = guard_.exclusive();
     limits_.token = token;
+}
+
+StreamInfo NetworkStream::describe(std::span<const Shape> frameShapes) const {
+    const UsageGuard::Claim use = guard_.shared();
+    const size_t expected = stepper_.model().roles().frames.size();
+    if (!frameShapes.empty() && frameShapes.size() != expected)
+        failInput("{} shapes were given for {} frames", frameShapes.size(), expected);
+    std::vector<TensorSpec> frames;
+    for (const Shape& shape : frameShapes) {
+        const TensorInfo& input = frameInput(frames.size());
+        checkInputShape(input.type, shape, input);
+        frames.emplace_back(input.type == DataType::Undefined ? DataType::Float32 : input.type, shape);
+    }
+    return describePlan(stepper_.model(), *stepper_.planFor(frames));
 }
 
 uint64_t NetworkStream::steps() const {

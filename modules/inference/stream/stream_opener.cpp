@@ -2,7 +2,6 @@
 
 #include "inference/conform_input.hpp"
 #include "inference/ports.hpp"
-#include "runtime/stream/pairing.hpp"
 
 #include <algorithm>
 
@@ -54,20 +53,26 @@ std::vector<Tensor> StreamOpener::givenInputs(const StreamOptions& options) cons
 
 StreamRoles StreamOpener::assignRoles(const StreamOptions& options, const std::vector<Tensor>& given) const {
     const std::vector<TensorInfo>& inputs = *inputs_;
-    StreamRoles roles{.carriers = options.carriedLayers};
-    std::ranges::sort(roles.carriers);
+    StreamRoles roles{.carriedNames = options.carriedLayers, .framesAreIndependent = options.independentFrames};
+    std::ranges::sort(roles.carriedNames);
     if (options.frames.empty()) roles.frames.push_back(inputIndex(""));
     for (const std::string& name : options.frames) roles.frames.push_back(inputIndex(name));
-    std::vector<size_t> sources(inputs.size(), kNoSource);
+    roles.timeAxes.resize(roles.frames.size());
+    for (const auto& [name, axis] : options.timeAxes) {
+        const auto frame = std::ranges::find(roles.frames, inputIndex(name));
+        if (frame == roles.frames.end()) failInput("the input '{}' is given an axis of time, but is not a frame", name);
+        roles.timeAxes[frame - roles.frames.begin()] = axis;
+    }
+    std::vector<size_t> sources(inputs.size(), kNoPosition);
     for (const StatePair& pair : options.state) {
         size_t& source = sources[inputIndex(pair.input)];
-        if (source != kNoSource) failInput("the state '{}' is paired twice", pair.input);
+        if (source != kNoPosition) failInput("the state '{}' is paired twice", pair.input);
         source = outputIndex(pair.output);
     }
 
     for (size_t k = 0; k < inputs.size(); ++k) {
         const bool isGiven = given[k].type() != DataType::Undefined;
-        const bool isPaired = sources[k] != kNoSource;
+        const bool isPaired = sources[k] != kNoPosition;
         if (const auto times = std::ranges::count(roles.frames, k); times > 0) {
             if (times > 1) failInput("the frame '{}' is named twice", inputs[k].name);
             if (isGiven || isPaired) {
@@ -94,18 +99,6 @@ std::vector<size_t> optionalInputsNamed(const StreamOptions& options, std::span<
         }
     }
     return named;
-}
-
-std::vector<StatePair> guessStatePairs(const Compiler& compiler) {
-    const Model& model = compiler.model();
-    const auto nameOf = [&](const Port& port) { return model.values[port.value].name; };
-    const std::vector<size_t> sources = guessSources(*withoutDeadCode(compiler), compiler.registry());
-    std::vector<StatePair> pairs;
-    for (size_t k = 0; k < sources.size(); ++k) {
-        if (sources[k] == kNoSource) continue;
-        pairs.push_back({nameOf(model.graph.inputs[k + 1]), nameOf(model.graph.outputs[sources[k]])});
-    }
-    return pairs;
 }
 
 }  // namespace gyre::engine

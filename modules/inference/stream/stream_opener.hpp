@@ -42,7 +42,4 @@ private:
 /// The positions in `optionalInputs` of those that the options name as a frame, a constant or state.
 std::vector<size_t> optionalInputsNamed(const StreamOptions& options, std::span<const TensorInfo> optionalInputs);
 
-/// The pairs that a stream would find with the first input as its frame.
-std::vector<StatePair> guessStatePairs(const Compiler& compiler);
-
 }  // namespace gyre::engine

@@ -60,7 +60,7 @@ void runBatch(const Group& group, const BatchLayout& layout) {
     model.withRunner(group[0]->program(), [&](Workspace::Runner& runner) {
         for (size_t k = 0; k < layout.inputs.size(); ++k) {
             runner.inputs[k] = group[0]->inputs()[k];
-            if (layout.inputs[k].axis == kNoAxis) continue;
+            if (layout.inputs[k].axis == kNoPosition) continue;
             join(group, k, layout.inputs[k], runner.staged[k]);
             runner.inputs[k] = TensorView(runner.staged[k]);
         }

@@ -2,7 +2,7 @@
 
 #include "runtime/stream/fingerprint.hpp"
 
-#include "graph/trace/recurrence.hpp"
+#include "graph/hidden_state.hpp"
 #include "runtime/stream/checksum.hpp"
 
 #include <algorithm>
@@ -49,6 +49,12 @@ struct WeightDigest final : PackedWeight {
     Digest digest;
 };
 
+/// Saved states depend on this list, so it must not grow when other operators learn to carry state.
+bool isNamedInFingerprint(const Node& node) {
+    return node.is("LSTM") || node.is("GRU") || node.is("RNN") || node.is("LSTM", kGyreDomain) ||
+           node.is("SRU", kGyreDomain);
+}
+
 class Fingerprinter {
 public:
     explicit Fingerprinter(const Model& model) : model_(model), digests_(model.values.size()) {}
@@ -83,7 +89,7 @@ private:
         Digest digest;
         digest.add(node.op->info.domain);
         digest.add(node.op->info.name);
-        if (depth == 0 && recurrenceOf(node)) digest.add(uniqueName(model_, node));
+        if (depth == 0 && isNamedInFingerprint(node)) digest.add(uniqueName(model_, node));
         digest.add(uint64_t{node.inputs.size()});
         for (const ValueId input : node.inputs) digest.add(ofValue(input));
 

@@ -12,8 +12,10 @@ namespace {
 
 // Every format begins with the signature, the length and its number, and ends with the checksum.
 constexpr std::string_view kSignature = "GYRESTRM";
-constexpr uint32_t kFormat = 1;
+constexpr uint32_t kNewestFormat = 2;
 constexpr size_t kChecksumBytes = sizeof(uint64_t);
+
+uint32_t formatOf(SavedTensor::Kind kind) { return kind <= SavedTensor::Kind::Carried ? 1 : 2; }
 
 class Writer {
 public:
@@ -94,7 +96,9 @@ std::vector<unsigned char> encodeState(const SavedState& state) {
     Writer writer;
     writer.bytes(kSignature.data(), kSignature.size());
     writer.number(uint64_t{0});
-    writer.number(kFormat);
+    uint32_t format = 1;
+    for (const SavedTensor& entry : state.tensors) format = std::max(format, formatOf(entry.kind));
+    writer.number(format);
     writer.number(static_cast<uint32_t>(state.tensors.size()));
     writer.number(state.fingerprint);
     writer.number(state.steps);
@@ -130,14 +134,16 @@ SavedState decodeState(std::string_view bytes) {
         failInput("the saved state is damaged: its checksum doesn't match");
     }
     Reader reader(summed.substr(kStateHeaderBytes));
-    if (const auto format = reader.number<uint32_t>(); format != kFormat) {
-        failInput("the saved state has format {}, but this version of gyre reads only format {}", format, kFormat);
+    const auto format = reader.number<uint32_t>();
+    if (format < 1 || format > kNewestFormat) {
+        failInput("the saved state has format {}, but this version of gyre reads only formats 1 to {}", format,
+                  kNewestFormat);
     }
     const auto count = reader.number<uint32_t>();
     SavedState state{reader.number<uint64_t>(), reader.number<uint64_t>()};
     while (state.tensors.size() < count) {
         const auto kind = reader.number<SavedTensor::Kind>();
-        if (kind > SavedTensor::Kind::Carried) refuseContents("a tensor is of an unknown kind");
+        if (kind > SavedTensor::Kind::Rows || formatOf(kind) > format) refuseContents("a tensor is of an unknown kind");
         state.tensors.push_back({kind, reader.text(), reader.text(), readTensor(reader)});
     }
     if (reader.remaining() != 0) refuseContents("bytes follow its last tensor");

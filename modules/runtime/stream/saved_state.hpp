@@ -16,8 +16,14 @@ struct SavedTensor {
     enum class Kind : uint8_t {
         /// `name` is the input, and `detail` the output.
         Paired,
-        /// `name` is the node's first output, and `detail` is "h" or "c".
+        /// `name` is the node's first output, and `detail` says which of its states this is, such as "h" or "c".
         Carried,
+        /// Format 2 has those from here on. This one is int64[2]: the positions fed, and a length that the model takes.
+        Counts,
+        /// `name` is an input. The tensor is [0, the shape of one position of that frame...].
+        Frame,
+        /// `name` is a value, and `detail` the decimal index of the first of these rows of its queue.
+        Rows,
     };
 
     Kind kind = Kind::Paired;

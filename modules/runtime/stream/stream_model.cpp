@@ -1,7 +1,7 @@
 #include "runtime/stream/stream_model.hpp"
 
+#include "graph/hidden_state.hpp"
 #include "graph/passes.hpp"
-#include "graph/trace/recurrence.hpp"
 #include "runtime/device/workspace.hpp"
 #include "runtime/stream/fingerprint.hpp"
 
@@ -10,57 +10,42 @@
 namespace gyre::engine {
 namespace {
 
-/// A verdict is a few hundred bytes, and takes about as long to make again as a plan.
+/// A plan without a pipeline, like a batch's layout, is a few hundred bytes and takes some milliseconds to make again.
 constexpr size_t kVerdictsKept = 1024;
+/// A pipeline holds the plans and memory of its segments.
+constexpr size_t kFreePlansKept = 16;
+/// For the free axes of frames that nobody has given yet. A model of sound may need a whole window, and 1 makes shapes
+/// agree by chance.
+constexpr int64_t kTrialSizes[] = {3, 256, 512, 1};
 
-/// The first node that passes the test, subgraphs included.
-const Node* findNode(const Graph& graph, bool (*test)(const Node&)) {
+void collectRecurrentNames(const Graph& graph, std::vector<std::string>& names) {
     for (const Node& node : graph.nodes) {
-        if (test(node)) return &node;
-        for (const Graph& subgraph : node.subgraphs) {
-            if (const Node* inner = findNode(subgraph, test)) return inner;
-        }
-    }
-    return nullptr;
-}
-
-bool isRecurrent(const Node& node) { return recurrenceOf(node).has_value(); }
-
-/// A body that takes inputs is run more than once, and may hand values from one run to the next.
-bool iterates(const Node& node) {
-    return std::ranges::any_of(node.subgraphs, [](const Graph& body) { return !body.inputs.empty(); });
-}
-
-void refuseUnreachableState(const Graph& graph, bool hasCarriers) {
-    for (const Node& node : graph.nodes) {
-        for (const Graph& subgraph : node.subgraphs) {
-            const Node* inner = findNode(subgraph, isRecurrent);
-            if (inner == nullptr) continue;
-            failUnsupported(
-                "the model can't be streamed: {} lies inside {}, where it can't carry its state; if the model exposes "
-                "that state, name the pairs",
-                describe(*inner), describe(node));
-        }
-    }
-    const Node* forgetful = findNode(graph, hasOtherState);
-    if (forgetful == nullptr && !hasCarriers) forgetful = findNode(graph, iterates);
-    if (forgetful != nullptr) {
-        failUnsupported("the model can't be streamed: it exposes no state, and {} would start afresh with each frame",
-                        describe(*forgetful));
+        if (recurrenceOf(node)) names.push_back(node.name);
+        for (const Graph& subgraph : node.subgraphs) collectRecurrentNames(subgraph, names);
     }
 }
 
-bool isTraced(const TensorView& constant) { return constant.total() <= kMostTracedElements; }
+void checkCarriedNames(const Graph& graph, const std::vector<std::string>& named) {
+    std::vector<std::string> names;
+    if (!named.empty()) collectRecurrentNames(graph, names);
+    for (const std::string& name : named) {
+        if (std::ranges::count(names, name) > 0) continue;
+        std::string known;
+        for (const std::string& other : names) known += fmt::format("{}'{}'", known.empty() ? "" : ", ", other);
+        failInput("the model has no recurrent layer '{}'; those that it has: {}", name, known.empty() ? "none" : known);
+    }
+}
 
-}  // namespace
-
-std::shared_ptr<const Model> withoutDeadCode(const Compiler& compiler) {
-    auto model = std::make_shared<Model>(compiler.model());
-    const auto neverCalled = [](const Node& /*node*/, size_t /*limit*/) { return std::vector<WeightPtr>(); };
-    removeDeadCode(*model, {compiler.registry(), neverCalled});
+std::shared_ptr<const Model> withoutDeadCode(const Model& source) {
+    auto model = std::make_shared<Model>(source);
+    removeDeadCode(*model);
     refreshCaptures(model->graph);
     return model;
 }
+
+bool isComputedWith(const TensorView& constant) { return constant.total() <= kMostComputedElements; }
+
+}  // namespace
 
 Workspace::Runner::Runner(const StreamProgram& source, const PlanOptions& options, const Workspace& workspace)
     : program(source),
@@ -70,26 +55,8 @@ Workspace::Runner::Runner(const StreamProgram& source, const PlanOptions& option
       outputs(source.model->graph.outputs.size()) {}
 
 StreamModel::StreamModel(Setup setup, StreamRoles roles)
-    : setup_(std::move(setup)), roles_(std::move(roles)), model_(withoutDeadCode(*setup_.compiler)) {
-    findCarriers();
-}
-
-void StreamModel::findCarriers() {
-    const std::vector<std::string>& names = roles_.carriers;
-    carriers_.areNamed = !names.empty();
-    if (!carriers_.areNamed && !roles_.states.empty()) return;
-    std::string known;
-    for (const Node& node : model_->graph.nodes) {
-        if (!isRecurrent(node)) continue;
-        known += fmt::format("{}'{}'", known.empty() ? "" : ", ", node.name);
-        if (names.empty() || std::ranges::count(names, node.name) > 0) carriers_.nodes.push_back(&node);
-    }
-    for (const std::string& name : names) {
-        if (std::ranges::count(carriers_.nodes, name, &Node::name) > 0) continue;
-        failInput("the model has no recurrent layer '{}' in its main graph; those that it has: {}", name,
-                  known.empty() ? "none" : known);
-    }
-    if (!carriers_.areNamed) refuseUnreachableState(model_->graph, !carriers_.nodes.empty());
+    : setup_(std::move(setup)), roles_(std::move(roles)), model_(withoutDeadCode(setup_.compiler->model())) {
+    checkCarriedNames(model_->graph, roles_.carriedNames);
 }
 
 uint64_t StreamModel::fingerprint() {
@@ -99,14 +66,11 @@ uint64_t StreamModel::fingerprint() {
 }
 
 TraceSubject StreamModel::subjectOf(const Model& model, std::span<const TensorView> inputs) const {
-    TraceSubject subject{model, setup_.compiler->registry(), {}};
-    for (const TensorView& input : inputs) subject.inputs.push_back({input, Dependence::Paired});
-    for (const size_t k : roles_.frames) subject.inputs[k].dependence = Dependence::Latest;
+    TraceSubject subject{model, setup_.compiler->evaluator(), {}};
+    for (const TensorView& input : inputs) subject.inputs.push_back({input});
     for (const size_t k : roles_.constants) {
-        Fact& constant = subject.inputs[k];
-        constant.dependence = Dependence::None;
-        if (isTraced(inputs[k]))
-            constant.known = makeWeight(Tensor::wrap(inputs[k].type, inputs[k].shape, inputs[k].data));
+        if (!isComputedWith(inputs[k])) continue;
+        subject.inputs[k].known = makeWeight(Tensor::wrap(inputs[k].type, inputs[k].shape, inputs[k].data).clone());
     }
     return subject;
 }
@@ -118,22 +82,56 @@ std::string StreamModel::keyOf(std::span<const TensorView> inputs) const {
         key.append(reinterpret_cast<const char*>(input.shape.begin()), input.rank() * sizeof(int64_t));
     }
     for (const size_t k : roles_.constants) {
-        if (isTraced(inputs[k])) key.append(inputs[k].as<const char>(), inputs[k].byteSize());
+        if (isComputedWith(inputs[k])) key.append(inputs[k].as<const char>(), inputs[k].byteSize());
     }
     return key;
 }
 
-std::vector<size_t> StreamModel::carriedNodes(std::span<const TensorView> inputs) {
-    if (carriers_.nodes.empty()) return {};
-    std::string key = keyOf(inputs);
+std::shared_ptr<const StreamPlan> StreamModel::plan(std::span<const TensorView> inputs, std::span<const size_t> sources,
+                                                    int64_t likelyProbe) {
+    std::vector<TensorView> others(inputs.begin(), inputs.end());
+    for (const size_t frame : roles_.frames) others[frame] = {};
+    const std::string keyOfOthers = keyOf(others);
+    std::pair key(keyOf(inputs), std::vector(sources.begin(), sources.end()));
+
     const std::scoped_lock lock(knowledgeMutex_);
-    if (const auto known = carriedByKey_.find(key); known != carriedByKey_.end()) return known->second;
-    lastTimeAxis_ = findTimeAxis(subject(inputs), roles_.frames, carriers_, lastTimeAxis_);
-    if (carriedByKey_.size() == kVerdictsKept) carriedByKey_.clear();
-    return carriedByKey_[std::move(key)] = lastTimeAxis_.carried;
+    for (auto known = freePlans_.begin(); known != freePlans_.end(); ++known) {
+        if (known->first != keyOfOthers || known->second->positionsIn(inputs, roles_.frames) == 0) continue;
+        freePlans_.splice(freePlans_.begin(), freePlans_, known);
+        return known->second;
+    }
+    if (const auto known = plansByKey_.find(key); known != plansByKey_.end()) return known->second;
+    StreamRoles roles = roles_;
+    if (!sources.empty()) roles.sources = key.second;
+    auto made = planStream(subjectOf(*model_, inputs), roles, likelyProbe, *setup_.compiler, setup_.disabled);
+    if (made->takesAnyLength) {
+        if (freePlans_.size() == kFreePlansKept) freePlans_.pop_back();
+        return freePlans_.emplace_front(keyOfOthers, std::move(made)).second;
+    }
+    if (plansByKey_.size() == kVerdictsKept) plansByKey_.clear();
+    return plansByKey_[std::move(key)] = std::move(made);
 }
 
-const StreamProgram& StreamModel::program(const std::vector<size_t>& carried, bool resumes) {
+std::shared_ptr<const StreamPlan> StreamModel::planForTrialFrames(std::vector<TensorView> inputs) {
+    std::shared_ptr<const StreamPlan> best;
+    const auto pairsOf = [](const StreamPlan& trial) {
+        return std::ssize(trial.sources) - std::ranges::count(trial.sources, kNoPosition);
+    };
+    for (const int64_t size : kTrialSizes) {
+        for (const size_t frame : roles_.frames) {
+            inputs[frame] = {declaredSpec(model_->graph.inputs[frame], size), nullptr};
+            if (inputs[frame].present() || !roles_.states.empty()) continue;
+            failInput("the model doesn't declare the shape of '{}', so give the shapes of the frames",
+                      model_->values[model_->graph.inputs[frame].value].name);
+        }
+        std::shared_ptr<const StreamPlan> trial = plan(inputs);
+        if (!trial->refusal || trial->refusal->fault == Fault::Unsupported) return trial;
+        if (!best || pairsOf(*trial) > pairsOf(*best)) best = std::move(trial);
+    }
+    return best;
+}
+
+const StreamProgram& StreamModel::program(const std::vector<const Node*>& carried, bool resumes) {
     resumes = resumes && !carried.empty();
     const std::scoped_lock lock(knowledgeMutex_);
     for (const StreamProgram& known : programs_) {
@@ -145,8 +143,10 @@ const StreamProgram& StreamModel::program(const std::vector<size_t>& carried, bo
         for (const Port& output : model_->graph.outputs) outputs.push_back(output.value);
         programs_.push_back({carried, resumes, model_, compiler.compile(outputs, setup_.disabled)});
     } else {
+        std::vector<size_t> positions;
+        for (const Node* node : carried) positions.push_back(static_cast<size_t>(node - model_->graph.nodes.data()));
         auto edited = std::make_shared<Model>(*model_);
-        exposeState(*edited, carried, resumes);
+        exposeState(*edited, positions, resumes);
         programs_.push_back({carried, resumes, edited, compiler.compile(*edited, setup_.disabled)});
     }
     return programs_.back();
@@ -176,28 +176,17 @@ void StreamModel::withRunner(const StreamProgram& program, FunctionRef<void(Work
 }
 
 void StreamModel::withWorkspace(FunctionRef<void(Workspace&)> use) {
-    // Moving a node between lists neither allocates nor throws.
-    struct Loan {
-        explicit Loan(StreamModel& lender) : owner(lender) {
-            const std::scoped_lock lock(owner.workspaceMutex_);
-            std::list<Workspace>& idle = owner.idleWorkspaces_;
-            if (idle.empty()) idle.emplace_front();
-            held.splice(held.begin(), idle, idle.begin());
-        }
-        Loan(const Loan&) = delete;
-        Loan& operator=(const Loan&) = delete;
-        ~Loan() {
-            const std::scoped_lock lock(owner.workspaceMutex_);
-            owner.idleWorkspaces_.splice(owner.idleWorkspaces_.begin(), held);
-        }
+    workspaces_.lend([&](Workspace& workspace) {
+        if (!workspace.onDevice) workspace.onDevice = makeWorkspace(device());
+        use(workspace);
+    });
+}
 
-        StreamModel& owner;
-        std::list<Workspace> held;
-    } loan(*this);
-
-    Workspace& workspace = loan.held.front();
-    if (!workspace.onDevice && device() != nullptr) workspace.onDevice = makeWorkspace(device());
-    use(workspace);
+void StreamModel::withPipelineWorkspace(const StreamPlan& plan, FunctionRef<void(PipelineWorkspace&)> use) const {
+    plan.workspaces.lend([&](PipelineWorkspace& workspace) {
+        if (workspace.runners.empty()) workspace = PipelineWorkspace(*plan.pipeline, setup_.options);
+        use(workspace);
+    });
 }
 
 }  // namespace gyre::engine

@@ -4,19 +4,25 @@
 
 namespace gyre::engine {
 
-/// All that a stream remembers. Its tensors are never written, so copies may share them.
+/// All that a stream remembers. Copies share their tensors, and nothing that one of them holds is ever overwritten.
 struct StreamState {
     bool isOnDevice(size_t tensor) const { return tensor < onDevice.size() && onDevice[tensor]; }
 
     uint64_t steps = 0;
-    /// One for each of StreamRoles::states, then those of the carried nodes. Before the first step a paired one may be
-    /// Tensor(), for zeros, and there are no others.
+    /// Null until a step has made it, unless the state was restored for a pipeline.
+    std::shared_ptr<const StreamPlan> plan{};
+
+    /// For a model that runs as one program: a tensor for each of StreamRoles::states, then those of the carried nodes.
+    /// Before the first step a paired one may be Tensor(), for zeros, and there are no others.
     std::vector<Tensor> tensors{};
-    /// The first step finds these: see StreamRoles::sources and TimeAxis::carried.
+    /// From the first step on, as in the plan.
     std::vector<size_t> sources{};
-    std::vector<size_t> carried{};
+    std::vector<const Node*> carried{};
     /// Which of `tensors` have an address on the model's device. It may be shorter.
     std::vector<bool> onDevice{};
+
+    /// For a plan with a pipeline.
+    PipelineState pipeline{};
 };
 
 /// The same state, all in the host's memory.
@@ -24,7 +30,11 @@ StreamState onHost(StreamModel& model, StreamState state);
 
 std::vector<unsigned char> saveState(StreamModel& model, const StreamState& state);
 
-/// Bytes that aren't a state of this model, in these roles, are an Input fault.
-StreamState loadState(StreamModel& model, std::string_view bytes);
+/// Bytes that aren't a state of this model, in these roles, are an Input fault. `inputs` has the stream's constants.
+StreamState loadState(StreamModel& model, std::string_view bytes, std::vector<TensorView> inputs);
+
+/// The same state for a plan with a pipeline, where it was saved with nothing but recurrent state. That is how format 1
+/// holds a stream whose model cuts its input into frames.
+StreamState movedToPipeline(const StreamModel& model, const StreamState& state, std::shared_ptr<const StreamPlan> plan);
 
 }  // namespace gyre::engine

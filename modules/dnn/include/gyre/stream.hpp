@@ -1,6 +1,7 @@
 #pragma once
 
 #include <gyre/net.hpp>
+#include <gyre/stream_info.hpp>
 #include <gyre/stream_options.hpp>
 
 #include <cstdint>
@@ -28,11 +29,17 @@ public:
 
     /// Feeds a frame, and returns the first output that is not state (if all are, a copy of the first). Frames convert
     /// as in Net::setInput, and results are the caller's. A model whose chunks couldn't give what the whole sequence
-    /// gives is an UnsupportedError.
+    /// gives is an UnsupportedError. An output with an axis of time has the positions that the frames so far determine
+    /// and that no earlier step gave, which may be none.
     Tensor step(const Tensor& frame);
     cv::Mat step(const cv::Mat& frame);
     /// Takes a tensor for each of StreamOptions::frames, and gives one for each of Net::outputs(): Tensor() for state.
     void step(const std::vector<Tensor>& frames, std::vector<Tensor>& outputs);
+
+    /// Ends the sequence, and gives the positions that were still waiting for later frames, in the same way as step.
+    /// The next step begins a new sequence. A length that the model wouldn't take whole is an InputError.
+    Tensor flush();
+    void flush(std::vector<Tensor>& outputs);
 
     /// Steps streams[k] with frames[k]. Those that were opened alike and have frames of one shape share each read of
     /// the weights, if the model allows: see batchObstacle. The others run side by side.
@@ -56,6 +63,9 @@ public:
     void setTimeLimit(std::chrono::duration<double> limit);
     void setCancelToken(const CancelToken& token);
 
+    /// What the stream does with frames of these shapes, one for each of StreamOptions::frames. Without shapes it
+    /// describes the frames so far or, before the first step, frames of some size that the model declares.
+    StreamInfo describe(const std::vector<Shape>& frameShapes = {}) const;
     /// The steps since the start.
     std::uint64_t steps() const;
     /// Why stepTogether couldn't join frames like the last one into a batch, or "" if it could.

@@ -21,11 +21,18 @@ struct StreamOptions {
     /// Inputs that stay the same, and the first values of those that `state` names, which are otherwise zeros. They
     /// are copied.
     std::map<std::string, Tensor> inputs{};
-    /// By default the inputs that are not named above are paired, in order, with the outputs to which the first step
-    /// gives the same type and shape.
+    /// By default each input that is not named above is paired with the output that the graph, or else its name, shows
+    /// to be its next value.
     std::vector<StatePair> state{};
-    /// The recurrent nodes that carry their own state. By default all do in a model without pairs, and otherwise none.
+    /// The recurrent nodes that carry their own state. By default, in a model without pairs, those that run through
+    /// time.
     std::vector<std::string> carriedLayers{};
+    /// For frames, by name: the axis of time, counted from the end if negative. It is needed only where several free
+    /// axes could be time.
+    std::map<std::string, int> timeAxes{};
+    /// Says that nothing is meant to pass from one frame to the next but the pairs and the layers in `carriedLayers`.
+    /// The stream then checks nothing, and may carry nothing at all.
+    bool independentFrames = false;
 };
 
 }  // namespace gyre

@@ -1,0 +1,185 @@
+#include "graph/trace/one_step.hpp"
+
+#include <algorithm>
+
+namespace gyre::engine {
+namespace {
+
+constexpr std::string_view kMixes = "mixes values across time";
+
+/// How a value that has no axis of time came from one that has.
+enum class Selection : uint8_t { None, First, Last };
+
+struct Marks {
+    AxisMask axes = 0;
+    Selection selection = Selection::None;
+    /// It is computed from the shape of a value with an axis of time.
+    bool isMeasured = false;
+};
+
+bool includes(AxisMask mask, size_t axis) { return axis < Shape::kMaxRank && (mask >> axis & 1) != 0; }
+
+class OneStepTracer {
+public:
+    OneStepTracer(const ModelFacts& facts, std::span<const Node* const> carried)
+        : facts_(facts), carried_(carried), marks_(facts.values.size()) {}
+
+    OneStepTrace trace(const Graph& graph, std::span<const AxisMask> inputs) && {
+        for (size_t k = 0; k < inputs.size(); ++k) marks_[graph.inputs[k].value].axes = inputs[k];
+        for (const NodeFacts& entry : facts_.nodes) {
+            if (!entry.isNested) visit(entry);
+        }
+        for (const Marks& marks : marks_) trace_.masks.push_back(marks.axes);
+        return std::move(trace_);
+    }
+
+private:
+    Marks marksOf(ValueId value) const { return value == kNoValue ? Marks() : marks_[value]; }
+
+    void refuse(const Node& node, std::string_view reason) {
+        if (trace_.obstacle.empty()) trace_.obstacle = fmt::format("{} {}", describe(node), reason);
+    }
+
+    /// An axis that has grown beyond size 1 was broadcast, and so is not time.
+    void addAxes(const Node& node, size_t output, AxisMask axes) {
+        if (output >= node.outputs.size() || node.outputs[output] == kNoValue) return;
+        marks_[node.outputs[output]].axes |= axes & unitAxes(facts_.shape(node.outputs[output]));
+    }
+
+    void visit(const NodeFacts& entry) {
+        const Node& node = *entry.node;
+        Marks all;
+        const auto note = [&](ValueId value) {
+            const Marks marks = marksOf(value);
+            all = {all.axes | marks.axes, std::max(all.selection, marks.selection), all.isMeasured || marks.isMeasured};
+        };
+        for (size_t k = 0; k < node.inputs.size(); ++k) {
+            if (entry.axes.reads(k)) note(node.inputs[k]);
+        }
+        if (entry.branch == nullptr) std::ranges::for_each(node.captures, note);
+        const bool measures = entry.axes.as<Measuring>() != nullptr;
+        for (size_t k = 0; k < node.outputs.size(); ++k) {
+            if (node.outputs[k] == kNoValue) continue;
+            marks_[node.outputs[k]] = entry.branch != nullptr ? marks_[entry.branch->outputs[k].value]
+                                      : measures              ? Marks{.isMeasured = all.axes != 0}
+                                                 : Marks{0, all.selection, all.isMeasured && all.axes == 0};
+        }
+        if (entry.branch != nullptr || measures) return;
+        if (std::ranges::count(carried_, &node) > 0) return visitRecurrent(entry, all);
+        if (all.isMeasured && countsPositions(entry)) refuse(node, "computes with the sequence's length");
+        if (all.axes == 0) return;
+        if (all.selection != Selection::None) refuse(node, "applies to every step a value that is taken from one step");
+        if (!entry.hasShapes) return refuse(node, "depends on data for its shapes, so its way with time is unknown");
+        if (entry.axes.as<Regrouping>() != nullptr) return addAxes(node, 0, ~AxisMask{0});
+        for (size_t k = 0; k < node.inputs.size(); ++k) {
+            for (size_t axis = 0; axis < Shape::kMaxRank && entry.axes.reads(k); ++axis) {
+                if (includes(marksOf(node.inputs[k]).axes, axis)) follow(entry, k, axis);
+            }
+        }
+    }
+
+    /// Whether the node makes one position from a size: by counting up to it, or by cutting a table to it.
+    bool countsPositions(const NodeFacts& entry) const {
+        const Node& node = *entry.node;
+        if (entry.axes.as<Counting>() != nullptr) return facts_.shape(node.outputs[0]).total() == 1;
+        const auto* slicing = entry.axes.as<Slicing>();
+        if (slicing == nullptr || !marksOf(node.input(slicing->endsInput)).isMeasured) return false;
+        return !marksOf(node.inputs[0]).isMeasured &&
+               std::ranges::any_of(slicing->ranges, [&](const Slicing::Range& range) {
+                   return facts_.shape(node.inputs[0])[range.axis] > 1 &&
+                          facts_.shape(node.outputs[0])[range.axis] == 1;
+               });
+    }
+
+    void visitRecurrent(const NodeFacts& entry, const Marks& all) {
+        const Node& node = *entry.node;
+        const Recurrence& recurrence = *entry.recurrence;
+        if (all.selection == Selection::Last) refuse(node, "sees only the last step");
+        const ValueId x = node.inputs[recurrence.inputs[0].position];
+        const size_t steps = resolveAxis(recurrence.inputs[0].stepAxis, facts_.spec(x).rank());
+        trace_.reachesSteps = trace_.reachesSteps || includes(marks_[x].axes, steps);
+        for (const auto& [output, axis] : recurrence.outputs) {
+            if (output >= node.outputs.size() || node.outputs[output] == kNoValue) continue;
+            marks_[node.outputs[output]] = {1U << resolveAxis(axis, facts_.spec(node.outputs[output]).rank())};
+        }
+        for (const Recurrence::State& state : recurrence.states) {
+            if (state.finalOutput >= node.outputs.size() || node.outputs[state.finalOutput] == kNoValue) continue;
+            marks_[node.outputs[state.finalOutput]] = {.selection = Selection::Last};
+        }
+    }
+
+    /// True if the node selects from the axis or keeps all of it.
+    bool followSelection(const NodeFacts& entry, size_t axis) {
+        const Node& node = *entry.node;
+        const auto select = [&](int64_t index) {
+            marks_[node.outputs[0]].selection = index < 0 ? Selection::Last : Selection::First;
+            return true;
+        };
+        const auto* indexing = entry.axes.as<Indexing>();
+        if (indexing != nullptr && indexing->tupleSize == 0 && indexing->firstAxis == axis) {
+            const ValueId indices = node.inputs[1];
+            return facts_.values[indices].known && facts_.shape(indices).total() == 1 &&
+                   select(facts_.integers(indices)[0]);
+        }
+        const auto* slicing = entry.axes.as<Slicing>();
+        if (slicing == nullptr) return false;
+        const auto range = std::ranges::find(slicing->ranges, axis, &Slicing::Range::axis);
+        if (range == slicing->ranges.end() || range->step != 1 || facts_.shape(node.outputs[0])[axis] != 1)
+            return false;
+        if (range->start == -1) return select(-1);
+        addAxes(node, 0, 1U << axis);
+        return range->start == 0;
+    }
+
+    void follow(const NodeFacts& entry, size_t input, size_t axis) {
+        const Node& node = *entry.node;
+        if (input == 0 && followSelection(entry, axis)) return;
+        const int64_t label = entry.axes.inputLabel(input, axis);
+        const bool isInTriangle =
+            entry.axes.as<Triangle>() != nullptr && axis + 2 >= facts_.spec(node.inputs[0]).rank();
+        bool isKept = false;
+        for (size_t k = 0; k < node.outputs.size() && !isInTriangle; ++k) {
+            const size_t place = entry.axes.outputAxis(k, label);
+            isKept = isKept || place != kNoPosition;
+            if (place != kNoPosition) addAxes(node, k, 1U << place);
+        }
+        const bool isSqueezed = label != kMixed && entry.axes.moves(input);
+        if (isKept || isSqueezed || isSummedWithWeights(entry, label)) return;
+        refuse(node, kMixes);
+        // The trace goes on, to learn whether this axis is the one that becomes the steps.
+        for (size_t k = 0; k < node.outputs.size(); ++k) {
+            if (node.outputs[k] == kNoValue) continue;
+            const bool keepsRank = facts_.spec(node.outputs[k]).rank() == facts_.spec(node.inputs[input]).rank();
+            marks_[node.outputs[k]].axes |= keepsRank ? 1U << axis : unitAxes(facts_.shape(node.outputs[k]));
+        }
+    }
+
+    /// An axis that a product or a convolution sums against weights holds features.
+    bool isSummedWithWeights(const NodeFacts& entry, int64_t label) const {
+        for (size_t k = 0; k < std::min(entry.node->inputs.size(), entry.axes.inputs.size()); ++k) {
+            const size_t axis = axisLabelled(entry.axes.inputs[k], label);
+            if (axis != kNoPosition && !includes(marksOf(entry.node->inputs[k]).axes, axis)) return true;
+        }
+        return false;
+    }
+
+    const ModelFacts& facts_;
+    std::span<const Node* const> carried_;
+    std::vector<Marks> marks_;
+    OneStepTrace trace_;
+};
+
+}  // namespace
+
+AxisMask unitAxes(const Shape& shape) {
+    AxisMask mask = 0;
+    for (size_t axis = 0; axis < shape.size(); ++axis) mask |= shape[axis] == 1 ? 1U << axis : 0;
+    return mask;
+}
+
+OneStepTrace traceOneStep(const Model& model, const ModelFacts& facts, std::span<const AxisMask> inputs,
+                          std::span<const Node* const> carried) {
+    return OneStepTracer(facts, carried).trace(model.graph, inputs);
+}
+
+}  // namespace gyre::engine
