@@ -36,6 +36,7 @@ class ResultPool {
 public:
     explicit ResultPool(size_t count) : current_(count), spare_(count) {}
 
+    size_t size() const { return current_.size(); }
     std::span<Tensor> next() {
         for (size_t k = 0; k < current_.size(); ++k) {
             if (!TensorStorage::isUnshared(current_[k])) std::swap(current_[k], spare_[k]);

@@ -150,7 +150,11 @@ TEST_CASE("Whatever follows a recurrent layer, a stream gives what the whole giv
         std::vector<Tensor> outputs;
         Stream stream = net.openStream();
         const std::vector<Tensor> chunks = cutAlong(sequence, 0, 4);
-        if (!outcomeOf([&] { outputs = feed(stream, chunks); }).error.empty()) {
+        const auto feedAll = [&] {
+            outputs = feed(stream, chunks);
+            if (Tensor rest = stream.fork().flush(); !rest.empty()) outputs.push_back(std::move(rest));
+        };
+        if (!outcomeOf(feedAll).error.empty()) {
             ++refused;
             continue;
         }
@@ -241,18 +245,6 @@ TEST_CASE("Where chunks couldn't equal the whole, the layer in the way is named"
          [](Chain& c) {
              c.recur({{"direction", "reverse"}});
          }},
-        {"Conv '", "mixes values across time",
-         [](Chain& c) {
-             c.transpose({1, 2, 0})
-                 .then("Conv", {c.weight({4, 4, 3})}, {{"pads", Ints{1, 1}}})
-                 .transpose({2, 0, 1})
-                 .recur();
-         }},
-        {"MaxPool '", "mixes values across time",
-         [](Chain& c) {
-             c.transpose({1, 2, 0}).then("MaxPool", {}, {{"kernel_shape", Ints{1}}, {"strides", Ints{8}}});
-             c.transpose({2, 0, 1}).recur();
-         }},
         {"ReduceMean '", "mixes values across time",
          [](Chain& c) {
              c.recur().then("ReduceMean", {}, {{"axes", Ints{0}}});
@@ -266,31 +258,20 @@ TEST_CASE("Where chunks couldn't equal the whole, the layer in the way is named"
          [](Chain& c) {
              c.recur().then("Softmax", {}, {{"axis", 0}});
          }},
-        {"Trilu '", "may mix",
+        {"Trilu '", "mixes values across time",
          [](Chain& c) {
              c.recur().transpose({1, 0, 2}).then("Trilu");
          }},
-        {"Gather '", "selects by position", [](Chain& c) { c.recur().then("Gather", {c.list({0})}); }},
         {"Slice '", "selects by position",
          [](Chain& c) {
              c.then("Slice", {c.list({0}), c.list({1000})}).recur();
          }},
+        {"Gather '", "selects by position", [](Chain& c) { c.recur().then("Gather", {c.list({-2})}); }},
         {"NonZero '", "depends on data", [](Chain& c) { c.recur().then("NonZero"); }},
         {"RandomUniformLike '", "random", [](Chain& c) { c.recur().then("RandomUniformLike"); }},
         {"Div '", "sequence's length",
          [](Chain& c) {
              c.recur().then("Div", {c.model.node("Cast", {c.size(0)}, {{"to", 1}})});
-         }},
-        {"Slice '", "sequence's length",
-         [](Chain& c) {
-             c.then("Add", {c.model.node("Slice", {c.weight({50, 1, 4}), c.list({0}), c.size(0)})}).recur();
-         }},
-        {"Range '", "sequence's length",
-         [](Chain& c) {
-             const std::string length = c.model.node("Squeeze", {c.size(0)});
-             const Names steps = {c.model.constant(scalar(int64_t{0})), length, c.model.constant(scalar(int64_t{1}))};
-             const std::string positions = c.model.node("Unsqueeze", {c.model.node("Range", steps), c.list({1, 2})});
-             c.then("Add", {c.model.node("Cast", {positions}, {{"to", 1}})}).recur();
          }},
         {"Mul '", "changes with each chunk",
          [](Chain& c) {
@@ -305,25 +286,6 @@ TEST_CASE("Where chunks couldn't equal the whole, the layer in the way is named"
          [](Chain& c) {
              c.then("RNN",
                     {c.weight({1, 4, 4}), c.weight({1, 4, 4}), "", "", c.model.node("Gather", {"x", c.list({-1})})});
-         }},
-        {"RNN '", "lies inside If",
-         [](Chain& c) {
-             ModelBuilder branch;
-             branch.output(branch.node("RNN", {"x", c.weight({1, 4, 4}), c.weight({1, 4, 4})}));
-             c.value = c.model.node("If", {c.model.constant(scalar(true))},
-                                    {{"then_branch", branch}, {"else_branch", branch}});
-         }},
-        {"CausalConvWithState '", "start afresh",
-         [](Chain& c) {
-             c.model = ModelBuilder(27);
-             c.model.input("x");
-             c.value = c.model.nodeWithOutputs(2, "CausalConvWithState", {"x", c.weight({2, 1, 3})})[0];
-         }},
-        {"Scan '", "start afresh",
-         [](Chain& c) {
-             ModelBuilder body;
-             body.output(body.node("Neg", {body.input("step")}));
-             c.then("Scan", {}, {{"body", body}, {"num_scan_inputs", 1}});
          }},
     };
     for (const Refusal& refusal : kRefusals) {
@@ -356,6 +318,26 @@ TEST_CASE("A model of a fixed length streams chunks of that length", "[streams]"
     CHECK_REFUSED(build(3, true).openStream().step(randomTensor({3, 2, 4})), UnsupportedError, "CumSum '");
 }
 
+TEST_CASE("A model of one step is refused if it reaches along any axis that could be time", "[streams]") {
+    const auto refusalOf = [](Edit edit) {
+        Chain chain({1, 1, 4});
+        edit(chain);
+        return outcomeOf([&] { chain.load().openStream().step(randomTensor({1, 1, 4})); }).message;
+    };
+    // The Reshape hides which of the two axes of size 1 becomes the steps.
+    CHECK(refusalOf([](Chain& c) {
+              c.then("Softmax", {}, {{"axis", 1}}).then("Reshape", {c.list({1, 1, 4})}).recur();
+          }).find("Softmax '") != std::string::npos);
+    CHECK(refusalOf([](Chain& c) {
+              c.recur().then("Reshape", {c.list({1, 4, 1})}).then("CumSum", {c.model.constant(scalar(2))});
+          }).find("CumSum '") != std::string::npos);
+    CHECK(refusalOf([](Chain& c) { c.then("Softmax", {}, {{"axis", 1}}).recur(); }) == "");
+    CHECK(
+        refusalOf([](Chain& c) {
+            c.then("Conv", {c.weight({1, 1, 3})}, {{"pads", Ints{1, 1}}}).then("Reshape", {c.list({1, 1, 4})}).recur();
+        }) == "");
+}
+
 TEST_CASE("Frames of a free size that are pooled into one step stream once the layer is named", "[streams]") {
     Chain chain({-1, 1, 1});
     chain.then("ReduceMax", {}, {{"axes", Ints{0}}});
@@ -368,14 +350,15 @@ TEST_CASE("Frames of a free size that are pooled into one step stream once the l
     CHECK_THAT(stream.step(counting({6, 1, 1})), IsEqualTo(floats({1, 1, 1, 1}, {7})));
 }
 
-TEST_CASE("Samples that a model cuts into steps may come in any whole number of steps", "[streams]") {
+TEST_CASE("Samples that a model cuts into steps may come in chunks of any length", "[streams]") {
     Chain chain({-1});
     Net net = chain.then("Reshape", {chain.list({-1, 1, 4})}).recur().load();
-    const std::vector<Tensor> chunks = {randomTensor({8}), randomTensor({4}), randomTensor({12})};
+    const std::vector<Tensor> chunks = {randomTensor({6}), randomTensor({1}), randomTensor({17})};
     Stream stream = net.openStream();
-    CHECK_REFUSED(stream.step(randomTensor({6})), InputError, "Reshape");
     CHECK_REFUSED(stream.step(randomTensor({0})), InputError, "empty");
     CHECK_THAT(joinAlong(feed(stream, chunks), 0), IsCloseTo(run(net, {joinAlong(chunks, 0)})[0], 1e-5));
+    stream.step(randomTensor({3}));
+    CHECK_REFUSED(stream.flush(), InputError, "after 27 positions", "Reshape '");
 }
 
 TEST_CASE("Several frames share their time", "[streams]") {

@@ -68,7 +68,7 @@ TEST_CASE("PyTorch's exports that look ahead are refused", "[streams]") {
         return model.load().openStream().step(model.tensor("input_0"));
     };
     CHECK_REFUSED(step("lstm_tagger"), UnsupportedError, "LSTM '", "backwards");
-    CHECK_REFUSED(step("recogniser"), UnsupportedError, "Conv '", "across time");
+    CHECK_REFUSED(step("recogniser"), UnsupportedError, "LSTM '", "runs backwards");
 }
 
 TEST_CASE("Published stateful models give the same together as one by one", "[streams][shared]") {

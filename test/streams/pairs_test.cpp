@@ -1,9 +1,11 @@
 // State that a model exposes, and the roles of its inputs.
 
-#include "streams/sequences.hpp"
+#include "streams/sequence_model.hpp"
 #include "support/catch.hpp"
 #include "support/files.hpp"
 #include "support/tensors.hpp"
+
+#include <fmt/core.h>
 
 namespace gyre::test {
 namespace {
@@ -36,9 +38,15 @@ Net history() {
     return model.load();
 }
 
+std::string pairsOf(const Net& net) {
+    std::string text;
+    for (const StatePair& pair : findStatePairs(net)) text += pair.input + "=" + pair.output + " ";
+    return text;
+}
+
 }  // namespace
 
-TEST_CASE("Inputs without a value pair up with outputs of their type and shape, and start as zeros", "[streams]") {
+TEST_CASE("Inputs without a value pair up with the outputs that renew them, and start as zeros", "[streams]") {
     Stream stream = runningMean().openStream(withGain(10));
     const Tensor first = stream.step(ints({0}));
     std::vector<Tensor> outputs;
@@ -96,13 +104,60 @@ TEST_CASE("An output that has a state's shape only for one step at a time is not
     CHECK(stream.batchObstacle().empty());
 }
 
-TEST_CASE("State may grow from a first value", "[streams]") {
-    StreamOptions options{.state = {{"past", "present"}}};
-    CHECK_REFUSED(history().openStream(options).step(floats({1}, {1})), InputError, "'past'", "needs a first value");
-    options.inputs["past"] = Tensor(DataType::Float32, {0});
-    Stream stream = history().openStream(options);
+TEST_CASE("A cache that grows starts empty, or from its first value", "[streams]") {
+    Stream stream = history().openStream();
     feed(stream, {floats({1}, {1}), floats({1}, {2})});
     CHECK_THAT(stream.step(floats({1}, {3})), IsEqualTo(floats({3}, {1, 2, 3})));
+    stream = history().openStream({.inputs = {{"past", floats({1}, {7})}}, .state = {{"past", "present"}}});
+    CHECK_THAT(stream.step(floats({1}, {3})), IsEqualTo(floats({2}, {7, 3})));
+}
+
+TEST_CASE("The wiring of a recurrent layer outweighs order and names", "[streams]") {
+    const Names names = GENERATE(Names{"c_out", "h_out"}, Names{"out1", "out2"}, Names{"h_out", "c_out"});
+    ModelBuilder model;
+    for (const char* name : {"x", "h_in", "c_in"}) model.input(name, DataType::Float32, Shape{1, 1, 2});
+    const std::string weights = model.constant(randomTensor({1, 8, 2}));
+    model.namedNode("", "LSTM", {"x", weights, weights, "", "", "h_in", "c_in"}, {"all", names[1], names[0]});
+    model.output(model.node("Squeeze", {"all", model.constant(ints({1}))}));
+    for (const std::string& name : names) model.output(name);
+    CHECK(pairsOf(model.load()) == "h_in=" + names[1] + " c_in=" + names[0] + " ");
+}
+
+TEST_CASE("Where the wiring doesn't decide, names do, and otherwise the stream asks", "[streams]") {
+    // y = x - past, and the state is the frame itself.
+    const auto difference = [](const std::string& input, const std::string& output) {
+        ModelBuilder model;
+        model.input("x", DataType::Float32, Shape{2});
+        model.namedNode("", "Sub", {"x", model.input(input, DataType::Float32, Shape{2})}, {"y"});
+        model.namedNode("", "Identity", {"x"}, {output});
+        model.output("y");
+        model.output(output);
+        return model.load();
+    };
+    const std::pair<std::string, std::string> kNamed[] = {
+        {"past", "present"},        {"h0", "hn"},
+        {"state", "stateN"},        {"in_cache_3", "out_cache_3"},
+        {"prevFrame", "nextFrame"}, {"past_key_values.0.key", "present.0.key"}};
+    for (const auto& [input, output] : kNamed)
+        CHECK(pairsOf(difference(input, output)) == fmt::format("{}={} ", input, output));
+    for (const char* output : {"out1", "cache_2"}) {
+        CHECK_REFUSED(difference(output[0] == 'o' ? "in1" : "cache_1", output).openStream().step(floats({2}, {1, 2})),
+                      InputError, "'y', '" + std::string(output), "--state");
+    }
+}
+
+TEST_CASE("A constant that was forgotten is not taken for state", "[streams]") {
+    ModelBuilder model;
+    model.input("x", DataType::Float32, Shape{GENERATE(1, 3), 2});
+    model.input("speaker", DataType::Float32, Shape{1, 2});
+    model.output(model.node("Add", {"x", "speaker"}));
+    SECTION("alone") {}
+    SECTION("beside a summary of the frames") { model.output(model.node("ReduceMean", {"x"}, {{"axes", Ints{0}}})); }
+    SECTION("where the model hands it back") {
+        model.namedNode("", "Identity", {"speaker"}, {"speaker_out"});
+        model.output("speaker_out");
+    }
+    CHECK(pairsOf(model.load()) == "");
 }
 
 TEST_CASE("A failed step leaves every stream as it was", "[streams]") {
@@ -130,13 +185,14 @@ TEST_CASE("Streams share a run only with those that have the same constants", "[
     model.output(model.node("Mul", {"x", "gain"}));
     const Net net = model.load();
     std::vector<Stream> streams;
-    for (const float gain : {1.f, 2.f, 1.f, 2.f, 3.f}) streams.push_back(net.openStream(withGain(gain)));
+    for (const float gain : {1.f, 2.f, 1.f, 2.f, 3.f})
+        streams.push_back(net.openStream({.inputs = withGain(gain).inputs, .independentFrames = true}));
     const auto outputs = Stream::stepTogether(addressesOf(streams), std::vector(5, floats({1, 2}, {1, 2})));
     CHECK_THAT(joinAlong(outputs, 0), IsEqualTo(floats({5, 2}, {1, 2, 2, 4, 1, 2, 2, 4, 3, 6})));
     CHECK(streams[0].batchObstacle().empty());
 }
 
-TEST_CASE("In a model with pairs, recurrent layers carry state only if they are named", "[streams]") {
+TEST_CASE("In a model with pairs, a recurrent layer without one must be named or declared to restart", "[streams]") {
     // The first layer exposes its state, and the second doesn't.
     ModelBuilder model = gruWithExposedState();
     const Names weights = {model.constant(randomTensor({1, 2, 4})), model.constant(randomTensor({1, 2, 2}))};
@@ -148,12 +204,31 @@ TEST_CASE("In a model with pairs, recurrent layers carry state only if they are 
     const std::vector<Tensor> whole = run(net, {sequence, Tensor(DataType::Float32, {1, 1, 4})});
 
     const bool isNamed = GENERATE(false, true);
-    Stream stream = net.openStream({.carriedLayers = isNamed ? Names{"hidden"} : Names{}});
+    CHECK_REFUSED(net.openStream().step(sequence), UnsupportedError, "RNN 'hidden'", "--carry", "--independent");
+    Stream stream =
+        net.openStream({.carriedLayers = isNamed ? Names{"hidden"} : Names{}, .independentFrames = !isNamed});
     std::vector<Tensor> outputs;
     for (const int64_t first : {0, 2}) stream.step({sliceAlong(sequence, 0, first, 2)}, outputs);
     CHECK_THAT(outputs[0], IsCloseTo(sliceAlong(whole[0], 0, 2, 2), 1e-5));
     CHECK(IsCloseTo(sliceAlong(whole[2], 0, 2, 2), 1e-5).match(outputs[2]) == isNamed);
     CHECK_REFUSED(net.openStream({.carriedLayers = {"cell"}}).step(sequence), UnsupportedError, "'cell'", "initial_h");
+}
+
+TEST_CASE("A recurrent layer behind a convolution's cache carries its state once it is named", "[streams]") {
+    SequenceModel model;
+    const Tensor zeros(DataType::Float32, {SequenceModel::kBatch, SequenceModel::kChannels, 2});
+    model.value =
+        model.model.node("Concat", {model.model.input("cache", DataType::Float32, zeros.shape()), "x"}, {{"axis", 2}});
+    const std::string next =
+        model.model.node("Slice", {model.value, model.list({-2}), model.list({kOpenEnd}), model.list({2})});
+    Net net = model.convolve(3).recur().load({next});
+    const Tensor sequence = randomSequence(9);
+    const StreamInfo info = net.openStream().describe();
+    REQUIRE(info.inputs[1].output == next);
+    const size_t name = info.obstacle.find("GRU '") + 5;
+    const StreamOptions options{.carriedLayers = {info.obstacle.substr(name, info.obstacle.find('\'', name) - name)}};
+    CHECK_THAT(streamChunks(net, cutAlong(sequence, 2, 3), true, options),
+               IsCloseTo(run(net, {sequence, zeros})[0], 1e-5));
 }
 
 TEST_CASE("Pairs are found without a run", "[streams]") {
@@ -169,8 +244,8 @@ TEST_CASE("Roles that don't fit the model are refused", "[streams]") {
     const auto pair = [&](const std::vector<StatePair>& state) {
         return net.openStream({.inputs = withGain(1).inputs, .state = state}).step(ints({0}));
     };
-    CHECK_REFUSED(net.openStream().step(ints({0})), InputError, "'gain'", "outputs are none", "--state");
-    CHECK_REFUSED(net.openStream().step(ints({7})), InputError, "Gather", "begins as zeros: 'sum' 'gain' 'count'");
+    CHECK_REFUSED(net.openStream().step(ints({0})), InputError, "'gain'", "no output that is left", "--state");
+    CHECK_REFUSED(net.openStream(withGain(1)).step(ints({7})), InputError, "Gather", "begins as zeros: 'sum' 'count'");
     CHECK_REFUSED(pair({{"sum", "next_sum"}}), InputError, "'count' is not set");
     CHECK_REFUSED(pair({{"sum", "mean"}, {"count", "next_count"}}), InputError, "'mean' is float32[2]", "'sum'");
     CHECK_REFUSED(pair({{"sum", "total"}}), InputError, "no output 'total'", "'next_sum'");
@@ -180,6 +255,7 @@ TEST_CASE("Roles that don't fit the model are refused", "[streams]") {
     CHECK_REFUSED(net.openStream({.frames = {"id", "id"}}), InputError, "named twice");
     CHECK_REFUSED(net.openStream({.inputs = {{"gain", floats({2}, {1, 2})}}}), InputError, "'gain'");
     CHECK_REFUSED(net.openStream({.carriedLayers = {"lstm"}}), InputError, "no recurrent layer 'lstm'");
+    CHECK_REFUSED(net.openStream({.timeAxes = {{"sum", 0}}}), InputError, "'sum'", "not a frame");
     CHECK_REFUSED(Net().openStream(), InputError, "empty");
 
     Stream stream = net.openStream(withGain(1));

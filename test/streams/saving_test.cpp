@@ -110,10 +110,10 @@ TEST_CASE("Hidden state of the wrong size is refused by the next step", "[stream
 TEST_CASE("A later format is refused by its number", "[streams]") {
     Stream stream = afterOneStep(decay(1));
     Bytes bytes = stream.save();
-    bytes[engine::kStateHeaderBytes] = 2;
+    bytes[engine::kStateHeaderBytes] = 3;
     const uint64_t checksum = engine::crc64(textOf(bytes).substr(0, bytes.size() - sizeof checksum));
     std::memcpy(&bytes[bytes.size() - sizeof checksum], &checksum, sizeof checksum);
-    CHECK_REFUSED(stream.restore(bytes), InputError, "format 2");
+    CHECK_REFUSED(stream.restore(bytes), InputError, "format 3");
 }
 
 TEST_CASE("A state goes through a file, whose faults name it", "[streams]") {

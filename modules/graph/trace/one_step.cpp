@@ -13,8 +13,12 @@ enum class Selection : uint8_t { None, First, Last };
 struct Marks {
     AxisMask axes = 0;
     Selection selection = Selection::None;
+    /// A Reshape may have merged time into another axis, from which a later Reshape may take it again.
+    bool hidesTime = false;
     /// It is computed from the shape of a value with an axis of time.
     bool isMeasured = false;
+    /// It is computed from an element of such a shape that is 1, and so may be the length.
+    bool followsLength = false;
 };
 
 bool includes(AxisMask mask, size_t axis) { return axis < Shape::kMaxRank && (mask >> axis & 1) != 0; }
@@ -46,31 +50,49 @@ private:
         marks_[node.outputs[output]].axes |= axes & unitAxes(facts_.shape(node.outputs[output]));
     }
 
-    void visit(const NodeFacts& entry) {
-        const Node& node = *entry.node;
+    Marks marksOfInputs(const NodeFacts& entry) const {
         Marks all;
         const auto note = [&](ValueId value) {
             const Marks marks = marksOf(value);
-            all = {all.axes | marks.axes, std::max(all.selection, marks.selection), all.isMeasured || marks.isMeasured};
+            all = {all.axes | marks.axes, std::max(all.selection, marks.selection), all.hidesTime || marks.hidesTime,
+                   all.isMeasured || marks.isMeasured, all.followsLength || marks.followsLength};
         };
-        for (size_t k = 0; k < node.inputs.size(); ++k) {
-            if (entry.axes.reads(k)) note(node.inputs[k]);
+        for (size_t k = 0; k < entry.node->inputs.size(); ++k) {
+            if (entry.axes.reads(k)) note(entry.node->inputs[k]);
         }
-        if (entry.branch == nullptr) std::ranges::for_each(node.captures, note);
+        std::ranges::for_each(entry.node->captures, note);
+        return all;
+    }
+
+    /// Everything but the axes.
+    Marks marksOfOutput(const NodeFacts& entry, ValueId output, const Marks& all) const {
+        const bool hasTime = all.axes != 0 || all.hidesTime;
         const bool measures = entry.axes.as<Measuring>() != nullptr;
+        if (hasTime && !measures) return {0, all.selection, all.hidesTime || entry.axes.as<Regrouping>() != nullptr};
+        const bool isMeasured = measures ? hasTime : all.isMeasured;
+        const bool isNumber = facts_.values[output].known && facts_.spec(output).total() == 1;
+        return {.selection = measures ? Selection::None : all.selection,
+                .isMeasured = isMeasured,
+                .followsLength =
+                    isMeasured && isNumber && ((all.followsLength && !measures) || facts_.integers(output)[0] == 1)};
+    }
+
+    void visit(const NodeFacts& entry) {
+        const Node& node = *entry.node;
+        const Marks all = marksOfInputs(entry);
         for (size_t k = 0; k < node.outputs.size(); ++k) {
             if (node.outputs[k] == kNoValue) continue;
             marks_[node.outputs[k]] = entry.branch != nullptr ? marks_[entry.branch->outputs[k].value]
-                                      : measures              ? Marks{.isMeasured = all.axes != 0}
-                                                 : Marks{0, all.selection, all.isMeasured && all.axes == 0};
+                                                              : marksOfOutput(entry, node.outputs[k], all);
         }
-        if (entry.branch != nullptr || measures) return;
+        if (entry.branch != nullptr || entry.axes.as<Measuring>() != nullptr) return;
         if (std::ranges::count(carried_, &node) > 0) return visitRecurrent(entry, all);
-        if (all.isMeasured && countsPositions(entry)) refuse(node, "computes with the sequence's length");
+        if (all.followsLength && usesLength(entry, all)) refuse(node, "computes with the sequence's length");
+        if (entry.axes.as<Regrouping>() != nullptr && (all.axes != 0 || all.hidesTime))
+            return addAxes(node, 0, ~AxisMask{0});
         if (all.axes == 0) return;
         if (all.selection != Selection::None) refuse(node, "applies to every step a value that is taken from one step");
         if (!entry.hasShapes) return refuse(node, "depends on data for its shapes, so its way with time is unknown");
-        if (entry.axes.as<Regrouping>() != nullptr) return addAxes(node, 0, ~AxisMask{0});
         for (size_t k = 0; k < node.inputs.size(); ++k) {
             for (size_t axis = 0; axis < Shape::kMaxRank && entry.axes.reads(k); ++axis) {
                 if (includes(marksOf(node.inputs[k]).axes, axis)) follow(entry, k, axis);
@@ -78,17 +100,18 @@ private:
         }
     }
 
-    /// Whether the node makes one position from a size: by counting up to it, or by cutting a table to it.
-    bool countsPositions(const NodeFacts& entry) const {
+    /// Whether the node counts up to the length, cuts a table to it, or applies it to data. Other uses are for shapes.
+    bool usesLength(const NodeFacts& entry, const Marks& all) const {
         const Node& node = *entry.node;
-        if (entry.axes.as<Counting>() != nullptr) return facts_.shape(node.outputs[0]).total() == 1;
-        const auto* slicing = entry.axes.as<Slicing>();
-        if (slicing == nullptr || !marksOf(node.input(slicing->endsInput)).isMeasured) return false;
-        return !marksOf(node.inputs[0]).isMeasured &&
-               std::ranges::any_of(slicing->ranges, [&](const Slicing::Range& range) {
-                   return facts_.shape(node.inputs[0])[range.axis] > 1 &&
-                          facts_.shape(node.outputs[0])[range.axis] == 1;
-               });
+        if (entry.axes.as<Counting>() != nullptr) return true;
+        if (const auto* slicing = entry.axes.as<Slicing>()) {
+            const Marks data = marksOf(node.inputs[0]);
+            return marksOf(node.input(slicing->endsInput)).followsLength && !data.isMeasured && data.axes == 0;
+        }
+        for (size_t k = 0; k < std::min(node.inputs.size(), entry.axes.inputs.size()); ++k) {
+            if (marksOf(node.inputs[k]).followsLength && (all.axes != 0 || all.hidesTime)) return true;
+        }
+        return false;
     }
 
     void visitRecurrent(const NodeFacts& entry, const Marks& all) {

@@ -75,7 +75,9 @@ void sliceAxis(TracedNode& node, const Bounds& bounds) {
     const AxisFacts& input = node.in(0);
     const Size end = endOf(node, bounds.end);
     if (bounds.step < 1 || input.outer != 1 || input.hasKeys() || !end.isKnown()) node.refuseSelection();
-    if (isLastIndex(node, bounds.start) && end == input.length) return giveLast(node);
+    // Where a fixed length makes the last index a constant, an open end would mean all from that index on.
+    const bool isOpenRange = bounds.start.isConstant() && bounds.start.at(0) >= 0 && bounds.end != bounds.start + 1;
+    if (isLastIndex(node, bounds.start) && end == input.length && !isOpenRange) return giveLast(node);
     if (!bounds.start.isConstant() || bounds.start.at(0) < 0) node.refuseSelection();
     if (end.isConstant()) return giveFirst(node, end.at(0));
     if (node.options.goal == TraceGoal::Batch || !end.grows()) node.refuseSelection();
@@ -89,6 +91,7 @@ void sliceAxis(TracedNode& node, const Bounds& bounds) {
 /// The axes that are cut to the length become the traced axis. With two of them, the later one counts keys.
 void sliceTable(TracedNode& node, std::vector<Bounds> cuts) {
     if (node.options.goal == TraceGoal::Batch || cuts.empty() || cuts.size() > 2) node.refuseLengthUse();
+    node.requireFreeTime();
     std::ranges::sort(cuts, {}, &Bounds::axis);
     const Size length = cuts[0].end - cuts[0].start;
     for (const Bounds& cut : cuts) {

@@ -19,7 +19,7 @@ void measure(TracedNode& node, const Measuring& measuring) {
     const AxisFacts& input = node.in(0);
     const Shape& shape = node.shape(0);
     std::vector<Size> sizes(shape.begin(), shape.end());
-    if (input.isAlong() && node.options.goal != TraceGoal::FixedTime) {
+    if (input.isAlong()) {
         sizes[input.axis] = input.length * input.outer;
         if (input.hasKeys()) sizes[input.keyAxis] = input.length;
     }

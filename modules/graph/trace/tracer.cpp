@@ -115,6 +115,7 @@ void followCounting(TracedNode& node) {
     const Size limit = node.takeSizes(1)[0];
     const Size step = node.takeSizes(2)[0];
     if (node.options.goal == TraceGoal::Batch || !start.isConstant() || !step.isConstant()) node.refuseLengthUse();
+    node.requireFreeTime();
     const Size count = (limit - start + step - 1).dividedBy(step.at(0));
     node.result = {Treatment::Count, count};
     node.out(0) = {Dependence::Along, 0, 1, count,

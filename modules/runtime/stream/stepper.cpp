@@ -108,7 +108,7 @@ void Stepper::begin(std::span<const Tensor> frames) {
     if (next_ || program_ == nullptr || program_->resumes != resumes)
         program_ = &model_->program(state.carried, resumes);
     const size_t count = program_->program->outputs.size();
-    if (generations_.next().size() != count) generations_ = ResultPool(count);
+    if (generations_.size() != count) generations_ = ResultPool(count);
     results_ = generations_.next();
 }
 

@@ -113,10 +113,7 @@ std::shared_ptr<const StreamPlan> StreamModel::plan(std::span<const TensorView> 
 }
 
 std::shared_ptr<const StreamPlan> StreamModel::planForTrialFrames(std::vector<TensorView> inputs) {
-    std::shared_ptr<const StreamPlan> best;
-    const auto pairsOf = [](const StreamPlan& trial) {
-        return std::ssize(trial.sources) - std::ranges::count(trial.sources, kNoPosition);
-    };
+    std::shared_ptr<const StreamPlan> first;
     for (const int64_t size : kTrialSizes) {
         for (const size_t frame : roles_.frames) {
             inputs[frame] = {declaredSpec(model_->graph.inputs[frame], size), nullptr};
@@ -125,10 +122,11 @@ std::shared_ptr<const StreamPlan> StreamModel::planForTrialFrames(std::vector<Te
                       model_->values[model_->graph.inputs[frame].value].name);
         }
         std::shared_ptr<const StreamPlan> trial = plan(inputs);
-        if (!trial->refusal || trial->refusal->fault == Fault::Unsupported) return trial;
-        if (!best || pairsOf(*trial) > pairsOf(*best)) best = std::move(trial);
+        const bool isRefusedShape = roles_.states.empty() && trial->refusal && trial->refusal->fault == Fault::Input;
+        if (!trial->framesMisfit && !isRefusedShape) return trial;
+        if (!first) first = std::move(trial);
     }
-    return best;
+    return first;
 }
 
 const StreamProgram& StreamModel::program(const std::vector<const Node*>& carried, bool resumes) {

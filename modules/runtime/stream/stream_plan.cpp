@@ -22,7 +22,8 @@ void planUnproven(TraceSubject& subject, const StreamRoles& roles, StreamPlan& p
     for (const size_t state : roles.states) plan.states.push_back(subject.inputs[state].spec);
     plan.sources = std::move(pairing.sources);
     plan.reasons = std::move(pairing.reasons);
-    if (!pairing.obstacle.empty() && !pairing.facts.failure.empty()) {
+    plan.framesMisfit = !pairing.facts.failure.empty();
+    if (!pairing.obstacle.empty() && plan.framesMisfit) {
         failInput("{}\n  the inputs that were given no value were taken for state that begins as zeros",
                   pairing.facts.failure);
     }

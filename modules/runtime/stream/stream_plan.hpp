@@ -33,6 +33,8 @@ struct StreamPlan {
 
     /// Set if the model can't be streamed. What was found before that is set too.
     std::optional<CaughtFault> refusal{};
+    /// The model with paired state can't run on frames of these shapes.
+    bool framesMisfit = false;
 
     /// For each of StreamRoles::states: the type and shape that it starts with, its output, and the evidence.
     std::vector<TensorSpec> states{};

@@ -44,6 +44,16 @@ const NodeFacts* findEntry(const ModelFacts& facts, const Node* node) {
     return found == facts.nodes.end() ? nullptr : &*found;
 }
 
+/// Also counts it as a failure if a recurrent node gets no steps.
+ModelFacts walkWithSteps(const TraceSubject& subject) {
+    ModelFacts facts = subject.walk();
+    for (const NodeFacts& entry : facts.nodes) {
+        if (facts.failure.empty() && facts.stepsOf(entry) == 0)
+            facts.failure = describe(*entry.node) + " would get no steps from these frames";
+    }
+    return facts;
+}
+
 class TimeSearch {
 public:
     TimeSearch(TraceSubject subject, const StreamRoles& roles, int64_t likelyProbe)
@@ -106,13 +116,13 @@ private:
     /// A chunk may be too short for the model to run on by itself. The subject is then lengthened, along the axes that
     /// this returns.
     std::optional<AxisChoice> walkAsGiven(const std::vector<AxisChoice>& choices) {
-        given_ = subject_.walk();
+        given_ = walkWithSteps(subject_);
         givenFailure_ = given_.failure;
         if (givenFailure_.empty()) return std::nullopt;
         for (const AxisChoice& choice : choices) {
             for (const int64_t probe : probesFor(choice)) {
                 std::optional<TraceSubject> longer = resized(choice, probe);
-                if (!longer || !(given_ = longer->walk()).failure.empty()) continue;
+                if (!longer || !(given_ = walkWithSteps(*longer)).failure.empty()) continue;
                 subject_.inputs = std::move(longer->inputs);
                 return choice;
             }
@@ -126,7 +136,6 @@ private:
         for (const NodeFacts& entry : given_.nodes) {
             if (!entry.recurrence || entry.isNested || !mayCarry(entry)) continue;
             const ValueId x = entry.node->inputs[entry.recurrence->inputs[0].position];
-            if (given_.stepsOf(entry) == 0) failInput("{} would get no steps from these frames", describe(*entry.node));
             if (followsFrames[x] || !roles_.carriedNames.empty()) {
                 recurrent_.push_back(&entry);
             } else if (entry.recurrence->isForward) {
@@ -141,7 +150,7 @@ private:
         for (const int64_t probe : probesFor(choice)) {
             if (best && (best->holds() || probe >= kLongProbes[0])) break;
             const std::optional<TraceSubject> subject = resized(choice, probe);
-            Candidate candidate{{choice, true, probe, subject ? subject->walk() : ModelFacts()}};
+            Candidate candidate{{choice, true, probe, subject ? walkWithSteps(*subject) : ModelFacts()}};
             if (!subject || !candidate.proof.facts.failure.empty()) continue;
             trace(candidate.proof, frames_.commonLength(choice), TraceGoal::FreeTime);
             for (const NodeFacts* before : recurrent_) {
