@@ -97,7 +97,8 @@ TEST_CASE("Branches that meet again must end at one length", "[streams]") {
     const Attributes halving = {{"strides", Ints{2}}};
     const Net net = model.convolve(2, halving).convolve(2, halving, "ConvTranspose").then("Add", {"x"}).load();
     checkEqualsWhole(net, 12);
-    CHECK_REFUSED(streamChunks(net, {randomSequence(7)}), InputError, "after 7 positions", "Add '");
+    CHECK_REFUSED(streamChunks(net, {randomSequence(7)}), InputError, "after 7 positions", "'x' would have 7",
+                  "need 6");
 }
 
 TEST_CASE("A failed step leaves the buffers as they were", "[streams]") {

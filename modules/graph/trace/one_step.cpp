@@ -200,6 +200,32 @@ AxisMask unitAxes(const Shape& shape) {
     return mask;
 }
 
+const Node* findShorteningNode(const ModelFacts& facts, const NodeFacts& recurrent) {
+    ValueId value = recurrent.node->inputs[recurrent.recurrence->inputs[0].position];
+    size_t axis = resolveAxis(recurrent.recurrence->inputs[0].stepAxis, facts.spec(value).rank());
+    for (auto entry = facts.nodes.rbegin(); entry != facts.nodes.rend(); ++entry) {
+        const Node& node = *entry->node;
+        const auto output = static_cast<size_t>(std::ranges::find(node.outputs, value) - node.outputs.begin());
+        if (output >= std::min(node.outputs.size(), entry->axes.outputs.size())) continue;
+        const Labels& labels = entry->axes.outputs[output];
+        const int64_t label = axis < labels.size() ? labels[axis] : kMixed;
+        if (label == kMixed) {
+            const Shape& before = facts.shape(node.inputs[0]);
+            const SlidingWindow* window = entry->axes.windowAlong(axis);
+            const bool framesEvenly = window != nullptr && window->span == window->stride &&
+                                      window->span == before[axis] && window->padBefore == 0;
+            return before.size() == facts.spec(value).rank() && before[axis] > 1 && !framesEvenly ? &node : nullptr;
+        }
+        for (size_t k = 0; k < std::min(node.inputs.size(), entry->axes.inputs.size()); ++k) {
+            const size_t source = axisLabelled(entry->axes.inputs[k], label);
+            if (node.inputs[k] == kNoValue || source == kNoPosition || facts.values[node.inputs[k]].known) continue;
+            std::tie(value, axis) = std::pair(node.inputs[k], source);
+            break;
+        }
+    }
+    return nullptr;
+}
+
 OneStepTrace traceOneStep(const Model& model, const ModelFacts& facts, std::span<const AxisMask> inputs,
                           std::span<const Node* const> carried) {
     return OneStepTracer(facts, carried).trace(model.graph, inputs);

@@ -23,6 +23,9 @@ struct OneStepTrace {
     std::vector<AxisMask> masks{};
 };
 
+/// The node, if any, that shortens a longer axis into the one step of a recurrent node in a way that chunks would show.
+const Node* findShorteningNode(const ModelFacts& facts, const NodeFacts& recurrent);
+
 /// `inputs` has the axes to follow in each input of the main graph. The steps of the `carried` nodes are time too.
 OneStepTrace traceOneStep(const Model& model, const ModelFacts& facts, std::span<const AxisMask> inputs,
                           std::span<const Node* const> carried);

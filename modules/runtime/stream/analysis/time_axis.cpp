@@ -317,6 +317,10 @@ private:
                 if (!areOnes) obstacle = "has sequence_lens that may differ from the chunk's length";
             }
             if (!obstacle.empty()) refuseStream(fmt::format("{} {}", describe(*entry.node), obstacle));
+            if (const Node* shortening = roles_.carriedNames.empty() ? findShorteningNode(given_, entry) : nullptr) {
+                refuseStream(fmt::format("{} makes one step of several positions; if each frame is one step, {}",
+                                         describe(*shortening), kHowToCarry));
+            }
             carried.push_back(entry.node);
         }
         return carried;

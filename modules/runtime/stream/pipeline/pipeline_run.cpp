@@ -20,8 +20,9 @@ void checkLength(const Pipeline& pipeline, int64_t n) {
             const int64_t length = pipeline.queues[input.index].length.at(n);
             const int64_t last = input.rowsOf({0, ticks}).last;
             if (input.readsAll && last != length) {
-                failInput("the sequence can't end after {} positions: {} would get {} of '{}', but needs {}", n,
-                          segment.head, length, pipeline.queues[input.index].name, last);
+                failInput(
+                    "the sequence can't end after {} positions: '{}' would have {}, but the layers from {} on need {}",
+                    n, pipeline.queues[input.index].name, length, segment.head, last);
             }
             isShort = last > length + std::max<int64_t>(input.window.padAfter, 0);
         }
@@ -61,8 +62,8 @@ PipelineWorkspace::Runner::Runner(const Segment& segment, const PlanOptions& opt
                                   std::shared_ptr<DeviceWorkspace> onDevice)
     : scheduler(segment.program, options, std::move(arena), std::move(onDevice)),
       inputs(segment.inputs.size()),
-      made(segment.inputs.size()),
-      outputs(segment.outputs.size()) {}
+      made(std::vector<Tensor>(segment.inputs.size())),
+      outputs(std::vector<Tensor>(segment.outputs.size())) {}
 
 PipelineWorkspace::PipelineWorkspace(const Pipeline& pipeline, const PlanOptions& options) {
     const auto arena = std::make_shared<Arena>();
@@ -79,7 +80,7 @@ void PipelineStep::run(const Arguments& arguments, PipelineState& state) {
     registers_ = state.registers;
     registers_.resize(pipeline.registers.size());
     while (generations_.size() < pipeline.segments.size())
-        generations_.emplace_back(pipeline.segments[generations_.size()].outputs.size());
+        generations_.emplace_back(ResultPool(pipeline.segments[generations_.size()].outputs.size()));
     for (size_t index = 0; index < pipeline.segments.size(); ++index) {
         const Segment& segment = pipeline.segments[index];
         const auto isMissing = [&](const SegmentInput& input) {
@@ -96,24 +97,26 @@ void PipelineStep::run(const Arguments& arguments, PipelineState& state) {
 void PipelineStep::runSegment(const Arguments& arguments, size_t index, RowRange ticks, PipelineState& state) {
     const Segment& segment = arguments.pipeline.segments[index];
     PipelineWorkspace::Runner& runner = *arguments.workspace.runners[index];
+    std::vector<Tensor>& made = runner.made.of(ticks.size());
+    std::vector<Tensor>& outputs = runner.outputs.of(ticks.size());
     for (size_t k = 0; k < segment.inputs.size(); ++k)
-        bind(arguments, segment.inputs[k], ticks, state, runner.made[k], runner.inputs[k]);
+        bind(arguments, segment.inputs[k], ticks, state, made[k], runner.inputs[k]);
 
-    const std::span<Tensor> own = generations_[index].next();
+    const std::span<Tensor> own = generations_[index].of(ticks.size()).next();
     const auto swapOwnOutputs = [&] {
         for (size_t k = 0; k < own.size(); ++k) {
-            if (segment.outputs[k].kind != SegmentOutput::Kind::Rows) std::swap(own[k], runner.outputs[k]);
+            if (segment.outputs[k].kind != SegmentOutput::Kind::Rows) std::swap(own[k], outputs[k]);
         }
     };
     swapOwnOutputs();
-    runner.scheduler.run(runner.inputs, runner.outputs, arguments.pool);
+    runner.scheduler.run(runner.inputs, outputs, arguments.pool);
     swapOwnOutputs();
 
     for (size_t k = 0; k < own.size(); ++k) {
         const SegmentOutput& output = segment.outputs[k];
         if (output.kind == SegmentOutput::Kind::Rows) {
             const int64_t first = output.firstRow.at(positions_) + ticks.first * output.rowsPerTick;
-            state.queues[output.index].write(runner.outputs[k], first,
+            state.queues[output.index].write(outputs[k], first,
                                              arguments.pipeline.firstNeededRow(output.index, state.positions),
                                              arguments.memoryLimit);
         } else {

@@ -13,6 +13,25 @@ struct PipelineState {
     std::vector<Tensor> registers{};
 };
 
+/// Memory for the last two numbers of ticks that a segment took. Where a stride doesn't divide the length of the
+/// chunks, that number alternates between two values.
+template <typename Memory>
+class MemoryByTicks {
+public:
+    explicit MemoryByTicks(const Memory& blank) : memory_{blank, blank} {}
+
+    Memory& of(int64_t ticks) {
+        if (ticks_[latest_] != ticks) latest_ = 1 - latest_;
+        ticks_[latest_] = ticks;
+        return memory_[latest_];
+    }
+
+private:
+    std::array<Memory, 2> memory_;
+    std::array<int64_t, 2> ticks_{};
+    size_t latest_ = 0;
+};
+
 /// The plans and scratch memory of a pipeline, which serve one step of one stream at a time.
 struct PipelineWorkspace {
     struct Runner {
@@ -22,9 +41,9 @@ struct PipelineWorkspace {
         Scheduler scheduler;
         std::vector<TensorView> inputs;
         /// For the inputs that lie nowhere else, such as padded rows.
-        std::vector<Tensor> made;
+        MemoryByTicks<std::vector<Tensor>> made;
         /// Those that go to a queue stay here, to be written again by the next step.
-        std::vector<Tensor> outputs;
+        MemoryByTicks<std::vector<Tensor>> outputs;
     };
 
     PipelineWorkspace() = default;
@@ -62,7 +81,7 @@ private:
     int64_t positions_ = 0;
     std::vector<Tensor> registers_;
     /// For each segment, the outputs that outlive the step. A PipelineStep serves one pipeline.
-    std::vector<ResultPool> generations_;
+    std::vector<MemoryByTicks<ResultPool>> generations_;
 };
 
 }  // namespace gyre::engine
