@@ -73,9 +73,9 @@ MemoryShapes ConvLayer::getMemoryShapes(const Inputs& in) const {
     checkTypes(in);
     const DataType type = in[W].type;
     const bool converts = in[X].type != type;
-    ConvolutionShape shape = attributes_.describe(converts ? TensorSpec(type, in[X].shape) : TensorSpec(in[X]), in[W]);
-    attributes_.expectOnePerFilter(in, B, shape.filters);
-    attributes_.expectOnePerFilter(in, S, shape.filters);
+    ConvolutionShape shape = attributes_->describe(converts ? TensorSpec(type, in[X].shape) : TensorSpec(in[X]), in[W]);
+    attributes_->expectOnePerFilter(in, B, shape.filters);
+    attributes_->expectOnePerFilter(in, S, shape.filters);
 
     const Shape sizes = windowOutputShape(shape.batch, shape.filters, shape.axes);
     checkedTotal(sizes);
@@ -99,14 +99,14 @@ MemoryShapes ConvLayer::getMemoryShapes(const Inputs& in) const {
 
 TensorSpec ConvLayer::outputOf(DataType type, const Shape& sizes, ConvolutionMethod method) const {
     const bool isDense = method == ConvolutionMethod::Planar;
-    return attributes_.inDataFormat({type, sizes, isDense ? denseStrides(sizes) : channelsLastStrides(sizes)});
+    return attributes_->inDataFormat({type, sizes, isDense ? denseStrides(sizes) : channelsLastStrides(sizes)});
 }
 
 kernels::ConvolutionOptions ConvLayer::optionsFor(const FusedConv& conv, const Settings& settings) const {
     const bool onCpu = settings.device == nullptr;
     return {.threads = settings.threads,
             .allowWinograd = !settings.saveMemory && onCpu,
-            .allowDenseOutput = attributes_.dataFormat == DataFormat::NCHW && onCpu,
+            .allowDenseOutput = attributes_->dataFormat == DataFormat::NCHW && onCpu,
             .weightsAreConstant = conv.weightsAreConstant};
 }
 
@@ -114,7 +114,7 @@ void ConvLayer::planFloat32(const Inputs& in, MemoryShapes& shapes) const {
     FusedConv& conv = convs_[0];
     ConvolutionShape& shape = conv.shape;
     conv.weightsAreConstant = in.isKnown(W) && shape.channels > 0;
-    const bool isChannelsFirst = attributes_.dataFormat == DataFormat::NCHW;
+    const bool isChannelsFirst = attributes_->dataFormat == DataFormat::NCHW;
     const bool canConvert = in[X].type == DataType::Float32;
     const kernels::ConvolutionOptions options = optionsFor(conv, in.settings());
     shape.simplify();
@@ -123,13 +123,13 @@ void ConvLayer::planFloat32(const Inputs& in, MemoryShapes& shapes) const {
         if (canConvert) {
             shapes.access[X] = isChannelsFirst ? Access::ChannelsLast : Access::Dense;
             const Strides strides = isChannelsFirst ? channelsLastStrides(in[X].shape) : denseStrides(in[X].shape);
-            shape = attributes_.describe({in[X].type, in[X].shape, strides}, in[W]);
+            shape = attributes_->describe({in[X].type, in[X].shape, strides}, in[W]);
             shape.simplify();
         } else {
             conv.method = ConvolutionMethod::Direct;
         }
     }
-    conv.weightLayout = attributes_.weightLayout(shape, conv.method);
+    conv.weightLayout = attributes_->weightLayout(shape, conv.method);
     if (in.has(B)) conv.epilogue.addBias(B);
     if (in.has(S)) conv.epilogue.scaleBy(S);
     kernel_ = kernels::ConvolutionKernel::create(conv.method, shape, options);
@@ -153,7 +153,7 @@ bool ConvLayer::absorb(const Inputs& in, const TensorSpec& out, const Follower& 
     if (const auto* next = dynamic_cast<const ConvLayer*>(&follower.layer)) {
         return onCpu && follower.link == X && follower.output.type == out.type && join(in, *next, internals);
     }
-    const size_t channelAxis = attributes_.dataFormat == DataFormat::NCHW ? 1 : 3;
+    const size_t channelAxis = attributes_->dataFormat == DataFormat::NCHW ? 1 : 3;
     return convs_.back().epilogue.absorb(in, out, channelAxis, follower);
 }
 
@@ -168,7 +168,7 @@ bool ConvLayer::paysToJoin(const FusedConv& next, int threads) const {
 }
 
 bool ConvLayer::join(const Inputs& in, const ConvLayer& next, std::vector<size_t>& internals) {
-    if (next.convs_.empty() || next.attributes_.dataFormat != attributes_.dataFormat) return false;
+    if (next.convs_.empty() || next.attributes_->dataFormat != attributes_->dataFormat) return false;
     const FusedConv& last = convs_.back();
     const FusedConv& added = next.convs_[0];
     if (!last.weightsAreConstant || !added.weightsAreConstant || last.epilogue.hasResidual() ||
@@ -189,7 +189,7 @@ bool ConvLayer::join(const Inputs& in, const ConvLayer& next, std::vector<size_t
 bool ConvLayer::joinPooling(const Inputs& in, const kernels::Pooling& pooling, std::vector<size_t>& internals) {
     const FusedConv& conv = convs_[0];
     if (joined_ || conv.method != ConvolutionMethod::Direct || conv.epilogue.hasResidual() ||
-        attributes_.dataFormat != DataFormat::NCHW || !kernels::PooledConvolution::pays(conv.shape, pooling)) {
+        attributes_->dataFormat != DataFormat::NCHW || !kernels::PooledConvolution::pays(conv.shape, pooling)) {
         return false;
     }
     kernel_ = std::make_shared<kernels::PooledConvolution>(conv.shape, pooling, in.settings().threads);
@@ -213,7 +213,7 @@ void ConvLayer::packWeights(FusedConv& conv, const Weight& weight) const {
     }
     const WeightFormat format{.name = "prepared for convolution",
                               .parameters = {kernels::vectorLanes(), static_cast<int64_t>(conv.method),
-                                             static_cast<int64_t>(attributes_.weightOrder)}};
+                                             static_cast<int64_t>(attributes_->weightOrder)}};
     const auto prepared =
         weight.derived<PreparedWeights>(format, [&] { return std::make_shared<PreparedWeights>(matrices, *kernel_); });
     conv.operands = prepared->operands();
@@ -247,7 +247,7 @@ void ConvLayer::forward(const ForwardArgs& args) {
 
 void ConvLayer::forwardFloat64(const ForwardArgs& args, const void* input) const {
     const ConvolutionShape& shape = convs_[0].shape;
-    const MatrixLayout layout = attributes_.weightLayout(shape, ConvolutionMethod::Direct);
+    const MatrixLayout layout = attributes_->weightLayout(shape, ConvolutionMethod::Direct);
     // The blocks of a transposed convolution's matrix are interleaved, which is how this kernel takes them.
     const kernels::Matrix<double> weights{args.in[W].as<const double>(), layout.depth,
                                           shape.groupFilters() * layout.blocks, layout.depthStride,
@@ -262,10 +262,10 @@ void ConvLayer::forwardFloat64(const ForwardArgs& args, const void* input) const
 }
 
 BackendChoice ConvLayer::initCUDA(Device& device, const Inputs& in, const Outputs& out) {
-    const ConvolutionShape shape = attributes_.describe(in[X], in[W]);
-    work::Convolution convolution{.x = attributes_.asChannelsFirst(in[X]),
-                                  .w = attributes_.asOnnxWeights(in[W]),
-                                  .y = attributes_.asChannelsFirst(out[0]),
+    const ConvolutionShape shape = attributes_->describe(in[X], in[W]);
+    work::Convolution convolution{.x = attributes_->asChannelsFirst(in[X]),
+                                  .w = attributes_->asOnnxWeights(in[W]),
+                                  .y = attributes_->asChannelsFirst(out[0]),
                                   .window = slidesOf(shape.axes),
                                   .groups = shape.groups,
                                   .transposed = shape.transposed};

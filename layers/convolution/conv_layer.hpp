@@ -13,7 +13,8 @@ namespace gyre::engine {
 /// its neighbours, and a direct one with a max pooling, unless the plan is for a device.
 class ConvLayer final : public Layer {
 public:
-    ConvLayer(NodeReader& node, ConvOperator which) : attributes_(node, which) {}
+    ConvLayer(NodeReader& node, ConvOperator which)
+        : attributes_(std::make_shared<const ConvAttributes>(node, which)) {}
 
     MemoryShapes getMemoryShapes(const Inputs& in) const override;
     bool absorb(const Inputs& in, const TensorSpec& out, const Follower& follower,
@@ -55,7 +56,8 @@ private:
     void packWeights(FusedConv& conv, const Weight& weight) const;
     void forwardFloat64(const ForwardArgs& args, const void* input) const;
 
-    ConvAttributes attributes_;
+    /// Shared by the copies that plans make of the layer, which are then cheap to make.
+    std::shared_ptr<const ConvAttributes> attributes_;
 
     // The layout of the output depends on the method, so getMemoryShapes chooses it, and keeps it for the other calls.
     /// Empty where the output is.

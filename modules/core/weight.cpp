@@ -28,8 +28,10 @@ Weight::Weight(WeightPtr unrounded) : Weight(unrounded->plain().convertedTo(Data
 
 Tensor Weight::plain() const {
     const std::scoped_lock lock(mutex_);
-    plain_ = plainWhileLocked();
-    unpackable_ = nullptr;
+    if (unpackable_) {
+        plain_ = plainWhileLocked();
+        unpackable_ = nullptr;
+    }
     return plain_;
 }
 

@@ -19,7 +19,7 @@ private:
         size_t bytes;
     };
 
-    /// In order, and never adjacent.
+    /// The free ranges below top_, sorted by offset. No two are adjacent.
     std::vector<Gap> gaps_;
     size_t top_ = 0;
 };

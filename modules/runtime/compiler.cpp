@@ -12,9 +12,9 @@ constexpr std::string_view kFusionPass = "fusion";
 constexpr std::string_view kInPlacePass = "in-place";
 constexpr std::string_view kRoundTripPass = "round-trips";
 
-/// Runs a node as a model of its own, and gives a tensor for each output that it doesn't skip.
-std::vector<Tensor> evaluateNode(const Node& node, std::span<const WeightPtr> inputs, const Registry& registry,
-                                 size_t memoryLimit) {
+/// A program of just `node`, on constant inputs. It has an output for each that the node doesn't skip.
+std::shared_ptr<const Program> programOf(const Node& node, std::span<const WeightPtr> inputs,
+                                         const Registry& registry) {
     auto single = std::make_shared<Model>();
     Node& copy = single->graph.nodes.emplace_back(node);
     for (size_t k = 0; k < copy.inputs.size(); ++k) {
@@ -23,10 +23,31 @@ std::vector<Tensor> evaluateNode(const Node& node, std::span<const WeightPtr> in
     for (ValueId& output : copy.outputs) {
         if (output != kNoValue) single->graph.outputs.push_back({output = single->addValue({})});
     }
-    std::vector<Tensor> results(single->graph.outputs.size());
-    Scheduler(std::make_shared<Program>(single, single->graph, registry), {.settings = {.memoryLimit = memoryLimit}})
-        .run({}, results, ThreadPool::serial());
+    return std::make_shared<Program>(single, single->graph, registry);
+}
+
+/// Runs a node as a model of its own, and gives a tensor for each output that it doesn't skip.
+std::vector<Tensor> evaluateNode(const Node& node, std::span<const WeightPtr> inputs, const Registry& registry,
+                                 size_t memoryLimit) {
+    Scheduler scheduler(programOf(node, inputs, registry), {.settings = {.memoryLimit = memoryLimit}});
+    std::vector<Tensor> results(scheduler.program().outputs.size());
+    scheduler.run({}, results, ThreadPool::serial());
     return results;
+}
+
+/// Like evaluateNode, but a float16 result keeps the float32 values that it was rounded from, for its readers.
+std::vector<WeightPtr> evaluateToWeights(const Node& node, std::span<const WeightPtr> inputs, const Registry& registry,
+                                         size_t memoryLimit) {
+    Scheduler scheduler(programOf(node, inputs, registry),
+                        {.settings = {.memoryLimit = memoryLimit}, .roundOutputs = false});
+    std::vector<Tensor> results(scheduler.program().outputs.size());
+    scheduler.run({}, results, ThreadPool::serial());
+    std::vector<WeightPtr> weights;
+    for (size_t k = 0; k < results.size(); ++k) {
+        const WeightPtr weight = makeWeight(results[k]);
+        weights.push_back(scheduler.isUnrounded(k) ? std::make_shared<const Weight>(weight) : weight);
+    }
+    return weights;
 }
 
 }  // namespace
@@ -99,7 +120,7 @@ std::vector<WeightPtr> Compiler::fold(const Model& model, std::span<const ValueI
     for (const ValueId input : node.inputs)
         inputs.push_back(input == kNoValue ? nullptr : model.values[input].constant);
     std::vector<WeightPtr> weights;
-    std::vector<Tensor> results;
+    std::vector<WeightPtr> results;
     size_t position = 0;
     for (const ValueId output : node.outputs) {
         WeightPtr& weight = weights.emplace_back();
@@ -108,8 +129,8 @@ std::vector<WeightPtr> Compiler::fold(const Model& model, std::span<const ValueI
         const ValueId original = static_cast<size_t>(output) < originals.size() ? originals[output] : kNoValue;
         if (original != kNoValue) weight = folded_[original].lock();
         if (!weight) {
-            if (results.empty()) results = evaluateNode(node, inputs, registry_, memoryLimit);
-            weight = makeWeight(results[position]);
+            if (results.empty()) results = evaluateToWeights(node, inputs, registry_, memoryLimit);
+            weight = results[position];
             if (original != kNoValue) folded_[original] = weight;
         }
         ++position;

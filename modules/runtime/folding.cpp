@@ -5,7 +5,8 @@
 namespace gyre::engine {
 namespace {
 
-/// Every cached plan keeps its own folded values. Shapes always fit; initial states and masks usually do.
+/// Every cached plan keeps its own folded values. These limits always admit a shape, and usually an initial state or a
+/// mask.
 constexpr size_t kAlwaysFoldedBytes = Shape::kMaxRank * 2 * sizeof(int64_t);
 constexpr size_t kMostBytesOfNode = size_t{256} << 10;
 constexpr size_t kMostBytesOfStage = size_t{4} << 20;
@@ -20,8 +21,8 @@ size_t chargeFor(std::span<const TensorSpec> outputs) {
 
 bool ShapeFolder::admit(std::span<const TensorSpec> outputs) {
     const size_t bytes = chargeFor(outputs);
-    if (bytes > kMostBytesOfNode || builder_.foldedBytes + bytes > kMostBytesOfStage) return false;
-    builder_.foldedBytes += bytes;
+    if (bytes > kMostBytesOfNode || admittedBytes_ + bytes > kMostBytesOfStage) return false;
+    admittedBytes_ += bytes;
     return true;
 }
 
@@ -64,7 +65,7 @@ WeightPtr ShapeFolder::evaluateView(SlotId source, const TensorSpec& spec, int64
 
 void* ShapeFolder::addressOf(SlotId slot) {
     const BufferId buffer = builder_.bufferOf(slot);
-    return builder_.buffers[buffer].constant.data();
+    return builder_.buffers[buffer].address;
 }
 
 }  // namespace gyre::engine

@@ -12,10 +12,10 @@ class ShapeFolder {
 public:
     ShapeFolder(StageBuilder& builder, ThreadPool& pool) : builder_(builder), pool_(pool) {}
 
-    /// Whether results of this size may be kept in the plan. If so, they count against its allowance.
+    /// Whether the stage has room to keep these results. If so, their size is taken from the room that is left.
     bool admit(std::span<const TensorSpec> outputs);
 
-    /// An absent output gives null.
+    /// Runs the step now, and gives a weight for each output, or null where the output is absent.
     std::vector<WeightPtr> evaluate(PendingStep& step, std::span<const TensorSpec> outputs);
     WeightPtr evaluateView(SlotId source, const TensorSpec& spec, int64_t elementOffset);
 
@@ -24,6 +24,7 @@ private:
 
     StageBuilder& builder_;
     ThreadPool& pool_;
+    size_t admittedBytes_ = 0;
 };
 
 }  // namespace gyre::engine

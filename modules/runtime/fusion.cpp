@@ -5,7 +5,8 @@
 namespace gyre::engine {
 namespace {
 
-/// Offers `follower`, whose input `link` is the producer's output. If the producer accepts, it takes over the tensors.
+/// Offers `follower`, whose input `link` is the producer's output. A producer that accepts takes over the follower's
+/// tensors.
 bool absorbInto(PendingStep& producer, PendingStep& follower, size_t link) {
     const Inputs followerInputs = follower.step.layerInputs();
     const Follower offer{*follower.step.layer, followerInputs, link, follower.step.outputs[0], follower.internals};
@@ -35,13 +36,14 @@ void fuseIntoProducer(StageBuilder& builder, PendingStep& follower) {
         const Slot& slot = builder.slots[follower.reads[link]];
         if (slot.producer != kNone && slot.readers == 1) candidates.emplace_back(slot.producer, link);
     }
-    // The latest comes first: it moves least, so its inputs are likeliest to be in cache still.
+    // The latest producer comes first: fusion delays it least, so its inputs are likeliest to be in the cache still.
     std::ranges::sort(candidates, std::greater());
 
     for (const auto& [index, link] : candidates) {
         PendingStep& producer = builder.steps[index];
         if (!absorbInto(producer, follower, link)) continue;
-        follower = std::exchange(producer, {});
+        follower = std::move(producer);
+        producer.step.node = nullptr;
         return;
     }
 }

@@ -4,9 +4,9 @@
 
 namespace gyre::engine {
 
-/// Offers `follower`, a step with one output that isn't in the builder yet, to each step whose output only it reads.
-/// One that accepts leaves its place in the builder and replaces `follower`, since the other inputs may not exist
-/// earlier.
+/// Offers `follower` to each step whose output no other step reads. The follower has one output, and isn't among the
+/// builder's steps yet. A step that accepts is moved into `follower`: the fused step must run in the follower's place,
+/// because the follower's other inputs may not exist earlier.
 void fuseIntoProducer(StageBuilder& builder, PendingStep& follower);
 
 }  // namespace gyre::engine

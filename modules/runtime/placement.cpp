@@ -16,7 +16,8 @@ constexpr size_t kNever = std::numeric_limits<size_t>::max();
 /// Packing this much takes far longer than handing it to another thread.
 constexpr size_t kLargeWeightBytes = size_t{128} << 10;
 
-/// A buffer's steps, and its place: `offset` bytes into the buffer that `holder` names, or else into its base.
+/// The first and the last step that use a buffer, and the buffer's place. It lies `offset` bytes into the buffer
+/// `holder`, or into its own base if it has no holder.
 struct Usage {
     size_t first = kNever;
     size_t last = 0;
@@ -33,16 +34,24 @@ struct Internal {
     size_t offset = 0;
 };
 
+/// A position in a buffer that has no holder.
 struct Place {
     BufferId root;
     int64_t offset;
+};
+
+/// What came of finalizing a step ahead of the others, on any thread.
+struct EarlyResult {
+    bool isDone = false;
+    std::exception_ptr fault;
+    std::vector<PackedWeightPtr> forms;
 };
 
 class Placer {
 public:
     Placer(StageBuilder& builder, Stage& stage) : builder_(builder), steps_(builder.steps), stage_(stage) {}
 
-    /// Shapes may have been all that anyone wanted of a step.
+    /// Drops the steps whose outputs nothing reads, as when only the shape of an output was needed.
     void dropIdleSteps() {
         std::vector<bool> isRead(builder_.buffers.size());
         const auto matters = [&](SlotId slot) {
@@ -72,38 +81,66 @@ public:
             gatherInputs(steps_[index]);
         }
         layOut();
-        size_t total = stage_.arenaBytes;
-        for (const TensorSpec& output : stage_.outputs) total += output.byteSize();
-        for (const Stage::Register& entry : stage_.registers) total += entry.bytes;
-        checkMemory(total, builder_.options.settings.memoryLimit);
+        checkMemory(stage_.tensorBytes(), builder_.options.settings.memoryLimit);
         stage_.baseCount = static_cast<size_t>(builder_.nextRegister);
     }
 
-    void finalize(bool blameModel, ThreadPool& pool) {
-        // On a device that waits for prepareForDevice, which knows the steps that stay on the CPU.
-        const bool onCpu = builder_.options.settings.device == nullptr;
-        const std::vector<std::exception_ptr> faults =
-            onCpu ? finalizeLargeSteps(pool) : std::vector<std::exception_ptr>();
-        for (size_t index = 0; index < steps_.size(); ++index) {
-            try {
-                if (index < faults.size() && faults[index]) std::rethrow_exception(faults[index]);
-                if (onCpu || endsStage(index)) finalize(steps_[index]);
-            } catch (...) {
-                rethrowAt(steps_[index].step, blameModel);
-            }
-        }
-    }
-
+    /// Moves the steps into the stage, and lists their pointers by base.
     void emit() {
-        // Bindings point into the steps' vectors, whose elements stay where they are when a step moves.
+        size_t bytes = 1;
+        size_t pointerCount = internals_.size();
+        for (const PendingStep& pending : steps_) {
+            const size_t views = pending.step.inputs.size() + pending.step.outputs.size();
+            bytes +=
+                views * sizeof(TensorView) + (pending.internals.size() + pending.step.absorbed.size()) * sizeof(void*);
+            pointerCount += views;
+        }
+        std::pmr::memory_resource* const memory = &stage_.memory.emplace(bytes);
         stage_.steps.reserve(steps_.size());
+        if (builder_.options.shareArena && stage_.arenaBytes > 0) bindingOf(kArenaBase).offsets.reserve(pointerCount);
         for (size_t index = 0; index < steps_.size(); ++index) {
-            Step& step = steps_[index].step;
-            bindStep(index);
+            Step& source = steps_[index].step;
+            Step step{.layer = std::move(source.layer),
+                      .inputs = {source.inputs, memory},
+                      .outputs = {source.outputs, memory},
+                      .internals = std::pmr::vector<void*>(steps_[index].internals.size(), nullptr, memory),
+                      .captureCount = source.captureCount,
+                      .context = source.context,
+                      .node = source.node,
+                      .name = source.name,
+                      .absorbed = {source.absorbed, memory}};
             if (endsStage(index)) {
                 stage_.last = std::move(step);
             } else {
                 stage_.steps.push_back(std::move(step));
+            }
+            bindStep(index);
+        }
+    }
+
+    void finalize(FormBudget& budget, bool blameModel, ThreadPool& pool) {
+        // With a device, prepareForDevice finalizes the steps, since only it knows which of them stay on the CPU.
+        const bool onCpu = builder_.options.settings.device == nullptr;
+        // Under a limit the weights are packed one by one, so that packing stops as soon as the limit is passed.
+        const bool isLimited = builder_.options.settings.memoryLimit != 0;
+        std::vector<EarlyResult> early;
+        if (onCpu && !isLimited) early = finalizeLargeSteps(pool);
+        const size_t tensorBytes = stage_.tensorBytes();
+        size_t counted = 0;
+        for (size_t index = 0; index < steps_.size(); ++index) {
+            if (index + 2 < steps_.size()) prefetchWeights(steps_[index + 2]);
+            try {
+                if (index < early.size() && early[index].isDone) {
+                    if (early[index].fault) std::rethrow_exception(early[index].fault);
+                    stage_.forms.insert(stage_.forms.end(), early[index].forms.begin(), early[index].forms.end());
+                } else if (onCpu || endsStage(index)) {
+                    finalize(emitted(index));
+                }
+                if (!isLimited) continue;
+                budget.add(std::span(stage_.forms).subspan(std::exchange(counted, stage_.forms.size())));
+                budget.check(tensorBytes);
+            } catch (...) {
+                rethrowAt(emitted(index), blameModel);
             }
         }
     }
@@ -113,29 +150,40 @@ private:
         return stage_.ending != Stage::Ending::Finished && index + 1 == steps_.size();
     }
 
-    static void finalize(PendingStep& pending) {
-        Step& step = pending.step;
-        if (!std::exchange(pending.isFinalized, true) && step.layer)
-            step.layer->finalize(step.layerInputs(), Outputs(step.outputs));
+    Step& emitted(size_t index) { return endsStage(index) ? stage_.last : stage_.steps[index]; }
+
+    static void prefetchWeights(const PendingStep& pending) {
+        for (size_t k = 0; k < pending.reads.size(); ++k) {
+            const Weight* const weight = pending.step.inputs[k].weight;
+            if (weight != nullptr && pending.reads[k] == kNone) prefetch(weight, sizeof(Weight));
+        }
     }
 
-    /// Gives their faults by step, so that the first can be reported whichever thread met it.
-    std::vector<std::exception_ptr> finalizeLargeSteps(ThreadPool& pool) {
+    static void finalize(Step& step) {
+        if (step.layer) step.layer->finalize(step.layerInputs(), Outputs(step.outputs));
+    }
+
+    /// Gives a result for each step, or none at all. Faults are kept, so that the first step's can be reported
+    /// whichever thread met its fault first.
+    std::vector<EarlyResult> finalizeLargeSteps(ThreadPool& pool) {
         if (pool.threads() == 1) return {};
         std::vector<size_t> large;
         for (size_t index = 0; index < steps_.size(); ++index) {
             if (steps_[index].packedBytes >= kLargeWeightBytes) large.push_back(index);
         }
         if (large.size() < 2) return {};
-        std::vector<std::exception_ptr> faults(steps_.size());
+        std::vector<EarlyResult> results(steps_.size());
         pool.run(std::ssize(large), [&](int64_t task, int) {
+            EarlyResult& result = results[large[task]];
+            const FormRecorder recorder(result.forms);
+            result.isDone = true;
             try {
-                finalize(steps_[large[task]]);
+                finalize(emitted(large[task]));
             } catch (...) {
-                faults[large[task]] = std::current_exception();
+                result.fault = std::current_exception();
             }
         });
-        return faults;
+        return results;
     }
 
     void findLifetimes() {
@@ -163,7 +211,7 @@ private:
         }
     }
 
-    /// Shortens the path as it goes, since a chain of in-place layers makes a long one.
+    /// Follows the holders to the outermost buffer. A chain of in-place layers makes a long path, so this halves it.
     Place find(BufferId buffer) {
         int64_t offset = 0;
         while (usages_[buffer].holder != kNone) {
@@ -178,7 +226,7 @@ private:
         return {buffer, offset};
     }
 
-    /// The arena buffer that the slot has to itself, or kNone.
+    /// The outermost buffer that holds the slot, if it is in the arena and the slot fills it. Otherwise kNone.
     BufferId movableRoot(SlotId slot) {
         if (slot == kNone || !builder_.fillsBuffer(slot) || builder_.slots[slot].spec.total() == 0) return kNone;
         const BufferId root = find(builder_.slots[slot].buffer).root;
@@ -193,6 +241,7 @@ private:
         usages_[holder].last = std::max(usages_[holder].last, usages_[buffer].last);
     }
 
+    /// Puts the step's output in the place of an input that the layer may overwrite and no later step reads.
     void overwriteInput(size_t index) {
         const PendingStep& step = steps_[index];
         if (step.inPlaceInputs == 0 || step.writes.empty() || step.writes[0] == kNone) return;
@@ -216,6 +265,7 @@ private:
         }
     }
 
+    /// Has the inputs of a layer such as Concat computed in their places inside its output.
     void gatherInputs(const PendingStep& step) {
         for (size_t input = 0; input < step.inputOffsets.size(); ++input) {
             const Slot& output = builder_.slots[step.writes[0]];
@@ -230,15 +280,15 @@ private:
     }
 
     void layOut() {
-        // For each step, a list of the buffers that it is the first to use, and one of those that it is the last to.
+        // For each step, the heads of two lists: the buffers whose first use is there, and those whose last use is.
         std::vector<BufferId> starting(steps_.size(), kNone);
         std::vector<BufferId> ending(steps_.size(), kNone);
         for (auto id = static_cast<BufferId>(usages_.size()); id-- > 0;) {
             Usage& usage = usages_[id];
             if (usage.first == kNever || usage.holder != kNone) continue;
             Buffer& buffer = builder_.buffers[id];
-            if (buffer.base == kConstantBase) {
-                stage_.constants.push_back(buffer.constant);
+            if (buffer.owner) {
+                stage_.constants.push_back(buffer.owner);
             } else if (buffer.base == kArenaBase && !builder_.options.shareArena) {
                 buffer.base = addRegister(buffer.bytes);
             } else if (buffer.base == kArenaBase) {
@@ -282,18 +332,17 @@ private:
     }
 
     void bindStep(size_t index) {
-        Step& step = steps_[index].step;
-        const auto bindViews = [&](std::vector<TensorView>& views, const std::vector<SlotId>& slots) {
+        Step& step = emitted(index);
+        const auto bindViews = [&](std::span<TensorView> views, std::span<const SlotId> slots) {
             for (size_t k = 0; k < slots.size(); ++k) {
                 if (slots[k] == kNone) continue;
                 const Slot& slot = builder_.slots[slots[k]];
                 bind(views[k].data, slot.buffer, slot.offset);
-                if (slot.weight) stage_.weights.push_back(slot.weight);
+                if (slot.weight.use_count() > 0) stage_.weights.push_back(slot.weight);
             }
         };
         bindViews(step.inputs, steps_[index].reads);
         bindViews(step.outputs, steps_[index].writes);
-        step.internals.resize(steps_[index].internals.size());
         void** pointer = step.internals.data();
         for (const Internal& internal : internalsOf(index)) {
             bindingOf(internal.base).offsets.emplace_back(pointer++, internal.offset);
@@ -315,7 +364,7 @@ private:
         Buffer& buffer = builder_.buffers[place.root];
         offset += place.offset + usages_[place.root].offset;
         if (buffer.base == kConstantBase) {
-            pointer = static_cast<char*>(buffer.constant.data()) + offset;
+            pointer = static_cast<char*>(buffer.address) + offset;
             return;
         }
         bindingOf(buffer.base).offsets.emplace_back(&pointer, offset);
@@ -326,7 +375,7 @@ private:
     Stage& stage_;
     std::vector<Usage> usages_;
     std::vector<Internal> internals_;
-    /// For each step, the position of its first.
+    /// For each step, the position in internals_ of its first scratch buffer.
     std::vector<size_t> firstInternals_;
     std::map<BaseId, size_t> bindings_;
     size_t latestBinding_ = 0;
@@ -334,12 +383,12 @@ private:
 
 }  // namespace
 
-void place(StageBuilder& builder, Stage& stage, bool blameModel, ThreadPool& pool) {
+void place(StageBuilder& builder, Stage& stage, FormBudget& budget, bool blameModel, ThreadPool& pool) {
     Placer placer(builder, stage);
     placer.dropIdleSteps();
     placer.place();
-    placer.finalize(blameModel, pool);
     placer.emit();
+    placer.finalize(budget, blameModel, pool);
 }
 
 }  // namespace gyre::engine

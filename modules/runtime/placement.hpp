@@ -1,12 +1,13 @@
 #pragma once
 
+#include "runtime/form_budget.hpp"
 #include "runtime/stage_builder.hpp"
 
 namespace gyre::engine {
 
-/// Moves the steps that matter from the builder into the stage, gives each buffer its place, and finalizes the layers.
-/// Unless the stage ends with the outputs, the builder's last step becomes the stage's `last`.
-/// Layers with large weights are finalized on `pool`.
-void place(StageBuilder& builder, Stage& stage, bool blameModel, ThreadPool& pool);
+/// Drops the steps whose outputs nothing reads, gives each buffer its base and offset, moves the steps from the builder
+/// into the stage, and finalizes their layers. Unless the stage ends with the outputs, the builder's last step becomes
+/// Stage::last. Layers with large weights are finalized on `pool`, and `budget` is checked after each layer.
+void place(StageBuilder& builder, Stage& stage, FormBudget& budget, bool blameModel, ThreadPool& pool);
 
 }  // namespace gyre::engine

@@ -1,12 +1,16 @@
 #include "runtime/plan_cache.hpp"
 
+#include "runtime/device/device_stage.hpp"
+#include "runtime/form_budget.hpp"
+#include "runtime/prefetch.hpp"
+
 #include <algorithm>
 
 namespace gyre::engine {
 namespace {
 
-/// Enough for an image pyramid or a set of batch sizes. Beyond it, planning again costs little beside the run.
-constexpr size_t kChainsKept = 16;
+/// Enough for an image pyramid or a set of batch sizes. With more shapes than that, each is planned again.
+constexpr size_t kPlansKept = 16;
 
 }  // namespace
 
@@ -28,15 +32,39 @@ const PlanCache::Entry* PlanCache::find() {
     return &entries_.front();
 }
 
-const PlanCache::Entry* PlanCache::insert(std::shared_ptr<Stage> stage, size_t depth) {
-    capacity_ = std::max(capacity_, kChainsKept * (depth + 1));
-    while (entries_.size() >= capacity_) {
-        index_.erase(entries_.back().key);
-        entries_.pop_back();
-    }
+std::vector<PackedWeightPtr> PlanCache::makeRoom(size_t depth) {
+    capacity_ = std::max(capacity_, kPlansKept * (depth + 1));
+    if (entries_.size() < capacity_) return {};
+    Stage& oldest = *entries_.back().stage;
+    for (const Step& step : oldest.steps) prefetch(step.layer.get(), kPrefetchedLayerBytes);
+    std::vector<PackedWeightPtr> forms = std::move(oldest.forms);
+    if (oldest.onDevice) forms.insert(forms.end(), oldest.onDevice->forms.begin(), oldest.onDevice->forms.end());
+    shrinkTo(capacity_ - 1);
+    return forms;
+}
+
+const PlanCache::Entry* PlanCache::insert(std::shared_ptr<Stage> stage) {
     entries_.push_front({.key = key_, .id = ++lastId_, .stage = std::move(stage)});
     index_.emplace(entries_.front().key, entries_.begin());
     return &entries_.front();
+}
+
+void PlanCache::dropBeyond(size_t limit, size_t tensorBytes, size_t kept) {
+    FormBudget budget(limit);
+    size_t count = 0;
+    for (const Entry& entry : entries_) {
+        budget.add(entry.stage->forms);
+        if (count >= kept && !budget.fits(tensorBytes)) break;
+        ++count;
+    }
+    shrinkTo(count);
+}
+
+void PlanCache::shrinkTo(size_t count) {
+    while (entries_.size() > count) {
+        index_.erase(entries_.back().key);
+        entries_.pop_back();
+    }
 }
 
 }  // namespace gyre::engine

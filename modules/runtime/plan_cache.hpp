@@ -9,12 +9,13 @@
 
 namespace gyre::engine {
 
-/// The most recently used stages, each under the stage before it and whatever the run learnt in between.
+/// The most recently used stages. A stage's key is the id of the stage before it, and the shapes or the value that the
+/// run found in between.
 class PlanCache {
 public:
     struct Entry {
         std::string key;
-        /// Never reused, so a stage can't be found under a successor of the one that it followed.
+        /// Never reused, so that the keys which contain the id of a dropped stage can't match again.
         uint64_t id = 0;
         std::shared_ptr<Stage> stage;
     };
@@ -24,13 +25,22 @@ public:
     void addToKey(const void* bytes, size_t count) { key_.append(static_cast<const char*>(bytes), count); }
     void addToKey(DataType type, const Shape& shape);
 
-    /// Under the current key, or null. It allocates nothing.
+    /// The entry with the current key, or null. It allocates nothing.
     const Entry* find();
-    /// `depth` counts the stages before this one: the cache leaves room for several whole chains.
-    const Entry* insert(std::shared_ptr<Stage> stage, size_t depth);
+    /// Drops the least recently used stage if the cache is full. Call it before planning, so that the new stage reuses
+    /// that memory while it is in the processor's cache. The result keeps the dropped stage's packed weights, which the
+    /// new stage may need. `depth` is the number of stages before the new one, since there is room for whole plans.
+    [[nodiscard]] std::vector<PackedWeightPtr> makeRoom(size_t depth);
+    /// Stores the stage under the current key.
+    const Entry* insert(std::shared_ptr<Stage> stage);
+    /// Keeps the `kept` most recently used stages, and as many more as fit: their packed weights and
+    /// `tensorBytes` must be within `limit`.
+    void dropBeyond(size_t limit, size_t tensorBytes, size_t kept);
 
 private:
     using Position = std::list<Entry>::iterator;
+
+    void shrinkTo(size_t count);
 
     std::string key_;
     /// The most recently used is first.

@@ -1,4 +1,8 @@
 // The walk over a program's nodes. Each one becomes a known value, a view, part of an earlier step, or a step.
+//
+// float16 is a type of storage. Layers compute in float32, and a result that the model types as float16 stays float32,
+// "unrounded", until it becomes an output or meets a layer that needs true float16, such as a Cast to that type. So the
+// square of 800 inside a spelled-out norm doesn't overflow.
 
 #include "runtime/planner.hpp"
 
@@ -6,6 +10,7 @@
 #include "runtime/folding.hpp"
 #include "runtime/fusion.hpp"
 #include "runtime/placement.hpp"
+#include "runtime/prefetch.hpp"
 #include "runtime/stage_builder.hpp"
 
 #include <algorithm>
@@ -14,44 +19,86 @@
 namespace gyre::engine {
 namespace {
 
+bool liesAsAsked(const TensorSpec& spec, Access access) {
+    return access == Access::Strided || (access == Access::ChannelsLast ? spec.isChannelsLast() : spec.isDense());
+}
+
+/// Whether a layer that answers with these views only passes its input through.
+bool givesItsInput(const Slot& input, const MemoryShapes& views) {
+    if (views.outputs.size() != 1 || views.viewOffsets[0] != 0) return false;
+    const TensorSpec& spec = views.outputs[0];
+    return spec.type == input.spec.type && spec.shape == input.spec.shape && spec.hasStrides(input.spec.strides) &&
+           (!input.weight || spec.isDense());
+}
+
+/// `mask` is from Widening::narrowedOutputs.
+bool standsForHalf(uint64_t mask, size_t output) { return (mask >> std::min<size_t>(output, 63) & 1) != 0; }
+
+/// What a variable holds. Two variables may share a slot and differ in the flag, as on the two sides of a Cast.
+struct Definition {
+    SlotId slot = kNone;
+    bool isUnrounded = false;
+};
+
 class Planner {
 public:
-    Planner(StageBuilder& builder, const StageStart& start, ThreadPool& pool)
+    Planner(StageBuilder& builder, Stage& stage, const StageStart& start, ThreadPool& pool)
         : program_(builder.program),
           builder_(builder),
+          stage_(stage),
           folder_(builder_, pool),
           position_(start.position),
           blameModel_(program_.hasFixedShapes && start.position == 0) {
+        definitions_.reserve(4 * builder_.expectedNodes);
         std::unordered_map<BaseId, BufferId> buffers;
         for (const LiveValue& live : start.values) {
             blameModel_ = blameModel_ && !live.weight;
-            define(live.variable, live.weight ? builder_.addKnown(live.weight) : inherit(live, buffers));
+            define(live.variable, live.weight ? builder_.addKnown(live.weight) : inherit(live, buffers),
+                   live.isUnrounded);
         }
     }
 
-    std::shared_ptr<Stage> plan(ThreadPool& packingPool) {
-        while (position_ < program_.instructions.size() && stage_->ending == Stage::Ending::Finished) {
+    void plan(FormBudget& budget, ThreadPool& packingPool) {
+        while (position_ < program_.instructions.size() && stage_.ending == Stage::Ending::Finished) {
             const Instruction& instruction = program_.instructions[position_];
+            prefetchAhead();
             if (instruction.node != nullptr) {
                 planNode(instruction);
             } else {
                 leaveSubgraph(instruction);
             }
         }
-        if (stage_->ending == Stage::Ending::Finished) {
+        if (stage_.ending == Stage::Ending::Finished) {
             deliverOutputs();
         } else {
             carryLiveValues();
         }
-        place(builder_, *stage_, blameModel_, packingPool);
-        return stage_;
+        place(builder_, stage_, budget, blameModel_, packingPool);
     }
 
 private:
+    /// Each level of pointers is fetched a few instructions before the next is read.
+    void prefetchAhead() const {
+        const std::span<const Instruction> ahead = std::span(program_.instructions).subspan(position_);
+        if (ahead.size() > 6) prefetch(&ahead[6], sizeof(Instruction));
+        if (ahead.size() > 4) {
+            prefetch(ahead[4].inputs.data(), 1);
+            prefetch(ahead[4].outputs.data(), 1);
+        }
+        prefetch(builder_.steps.data() + builder_.steps.size(), sizeof(PendingStep), sizeof(PendingStep));
+        if (ahead.size() <= 2) return;
+        prefetch(ahead[2].prototype, kPrefetchedLayerBytes);
+        for (const VariableId input : ahead[2].inputs) {
+            if (input != kNoValue && program_.variables[input].constant != kNoValue) {
+                prefetch(&program_.constants[program_.variables[input].constant], sizeof(Constant));
+            }
+        }
+    }
+
     SlotId inherit(const LiveValue& live, std::unordered_map<BaseId, BufferId>& buffers) {
         const auto [entry, isNew] = buffers.try_emplace(live.base);
         if (isNew || live.base == kConstantBase) {
-            entry->second = builder_.addBuffer({.base = live.base, .constant = live.constant});
+            entry->second = builder_.addBuffer({.base = live.base, .address = live.address, .owner = live.owner});
         }
         if (live.base != kConstantBase) {
             builder_.takenBases.resize(std::max<size_t>(builder_.takenBases.size(), live.base + 1));
@@ -61,29 +108,43 @@ private:
         return static_cast<SlotId>(builder_.slots.size() - 1);
     }
 
-    void define(VariableId variable, SlotId slot) {
+    void define(VariableId variable, SlotId slot, bool isHalfInModel) {
         if (variable == kNoValue || slot == kNone) return;
-        slots_[variable] = slot;
-        builder_.slots[slot].readers += program_.variables[variable].readers;
+        Slot& entry = builder_.slots[slot];
+        definitions_[variable] = {slot, isHalfInModel && entry.spec.type == DataType::Float32};
+        entry.readers += program_.variables[variable].readers;
     }
 
-    /// For a slot that gets a further name, whose readers replace the one that gives it.
+    /// For a node that passes `slot` through: the node stops counting as a reader, and define() then adds the readers
+    /// of its output.
     SlotId passOn(SlotId slot) {
         --builder_.slots[slot].readers;
         return slot;
     }
 
-    SlotId slotOf(VariableId variable) {
-        if (variable == kNoValue) return kNone;
-        if (const auto found = slots_.find(variable); found != slots_.end()) return found->second;
-        const Value& value = *program_.variables[variable].value;
-        if (!value.constant) failModel("nothing gives '{}' a value", value.name);
-        return slots_[variable] = builder_.addKnown(value.constant);
+    Definition definitionOf(VariableId variable) {
+        if (variable == kNoValue) return {};
+        if (const auto found = definitions_.find(variable); found != definitions_.end()) return found->second;
+        const Variable& use = program_.variables[variable];
+        if (use.constant == kNoValue) failModel("nothing gives '{}' a value", use.value->name);
+        const Constant& constant = program_.constants[use.constant];
+        return definitions_[variable] = {builder_.addConstant(constant), constant.isUnrounded};
+    }
+
+    /// The variable's slot, in the type that the model gives it.
+    SlotId rounded(VariableId variable, std::string_view reader) {
+        const auto [slot, isUnrounded] = definitionOf(variable);
+        return isUnrounded ? builder_.withType(slot, DataType::Float16, reader) : slot;
+    }
+
+    SlotId dense(SlotId slot, std::string_view reader) {
+        return builder_.withStrides(slot, denseStrides(builder_.slots[slot].spec.shape), reader);
     }
 
     void leaveSubgraph(const Instruction& end) {
         for (size_t k = 0; k < std::min(end.inputs.size(), end.outputs.size()); ++k) {
-            define(end.outputs[k], passOn(slotOf(end.inputs[k])));
+            const auto [slot, isUnrounded] = definitionOf(end.inputs[k]);
+            define(end.outputs[k], passOn(slot), isUnrounded);
         }
         position_ = end.next;
     }
@@ -91,48 +152,57 @@ private:
     void planNode(const Instruction& instruction) {
         PendingStep step = beginStep(instruction);
         try {
-            step.step.layerInputs().expectType(0, instruction.node->op->info.types);
-            const Widening widening = widenHalves(step);
+            const Widening widening = adaptHalves(instruction, step);
             planLayer(instruction, step, step.step.layer->getMemoryShapes(step.step.layerInputs()), widening);
         } catch (const ValueNeeded& needed) {
-            endForValue(instruction.inputs[needed.input], step.step);
+            endForValue(instruction.inputs[needed.input], instruction);
         } catch (...) {
-            rethrowAt(beginStep(instruction).step, blameModel_);
+            Step failed = beginStep(instruction).step;
+            for (size_t k = 0; k < instruction.inputs.size(); ++k) {
+                if (definitionOf(instruction.inputs[k]).isUnrounded) failed.inputs[k].type = DataType::Float16;
+            }
+            rethrowAt(failed, blameModel_);
         }
     }
 
     PendingStep beginStep(const Instruction& instruction) {
-        const Node& node = *instruction.node;
-        LayerContext context{&node.op->info, &builder_.options.settings, instruction.outputs.size()};
-        for (size_t k = 0; k < std::min<size_t>(context.outputCount, 64); ++k) {
-            const VariableId output = instruction.outputs[k];
-            if (output == kNoValue || program_.variables[output].readers == 0) context.unwantedOutputs |= 1ULL << k;
-        }
-        PendingStep step{
-            .step = {.layer = node.prototype->instantiate(), .context = context, .node = &node, .name = node.name}};
+        PendingStep step = builder_.newStep(*instruction.node, instruction.name, instruction.context);
+        step.step.layer = instruction.prototype->instantiate();
         step.reads.reserve(instruction.inputs.size());
         step.step.inputs.reserve(instruction.inputs.size());
-        for (const VariableId input : instruction.inputs) addRead(step, slotOf(input));
+        firstUnrounded_ = SIZE_MAX;
+        for (const VariableId input : instruction.inputs) {
+            const auto [slot, isUnrounded] = definitionOf(input);
+            if (isUnrounded) firstUnrounded_ = std::min(firstUnrounded_, step.reads.size());
+            builder_.addRead(step, slot);
+        }
         return step;
-    }
-
-    void addRead(PendingStep& step, SlotId slot) const {
-        step.reads.push_back(slot);
-        step.step.inputs.push_back(builder_.view(slot));
     }
 
     void replaceRead(PendingStep& step, size_t index, SlotId slot) const {
         if (std::exchange(step.reads[index], slot) != slot) step.step.inputs[index] = builder_.view(slot);
     }
 
-    Widening widenHalves(PendingStep& step) {
+    /// Checks the type of the first input. Then widens each float16 input, or rounds each unrounded one, as the
+    /// operator's OperatorInfo asks.
+    Widening adaptHalves(const Instruction& instruction, PendingStep& step) {
+        const OperatorInfo& info = *instruction.context.info;
+        if (firstUnrounded_ == 0 && !contains(info.types, DataType::Float16)) {
+            step.step.inputs[0].type = DataType::Float16;
+        }
+        step.step.layerInputs().expectType(0, info.types);
+
+        // A layer that only moves elements leaves them float16, unless some are float32 already.
+        size_t widenedCount = info.takesFloat16 ? info.unroundedInputs : SIZE_MAX;
+        if (info.takesFloat16 && firstUnrounded_ >= widenedCount) widenedCount = 0;
         Widening widening;
-        if (step.step.context.info->takesFloat16) return widening;
         for (size_t k = 0; k < step.reads.size(); ++k) {
-            const DataType type = step.step.inputs[k].type;
-            widening.note(k, type);
+            const bool isUnrounded = k >= firstUnrounded_ && definitionOf(instruction.inputs[k]).isUnrounded;
+            const DataType type = isUnrounded ? DataType::Float16 : step.step.inputs[k].type;
+            if (k < widenedCount) widening.note(k, type);
             if (type != DataType::Float16) continue;
-            replaceRead(step, k, builder_.withType(step.reads[k], DataType::Float32, step.step.name));
+            const DataType wanted = k < widenedCount ? DataType::Float32 : DataType::Float16;
+            replaceRead(step, k, builder_.withType(step.reads[k], wanted, step.step.name));
         }
         return widening;
     }
@@ -144,30 +214,25 @@ private:
         }
         const bool isKnown = applyAccess(step, shapes.access) && !step.step.context.info->isRandom;
         step.takeNeeds(shapes);
-        const uint64_t narrowed = widening.narrowedOutputs(shapes);
+        const uint64_t halves = widening.narrowedOutputs(shapes);
         position_ = instruction.next;
         if (shapes.sizeDependsOnData) {
-            endWithDynamicStep(instruction, std::move(step), narrowed);
+            endWithDynamicStep(instruction, std::move(step), halves);
             return;
         }
 
-        std::vector<SlotId> results;
+        results_.clear();
         if (!shapes.viewOffsets.empty()) {
-            results = addViews(step.reads[0], shapes);
+            addViews(step.reads[0], shapes);
         } else if (isKnown && folder_.admit(shapes.outputs)) {
             for (WeightPtr& value : folder_.evaluate(step, shapes.outputs)) {
-                results.push_back(value ? builder_.addKnown(std::move(value)) : kNone);
+                results_.push_back(value ? builder_.addKnown(std::move(value)) : kNone);
             }
         } else {
-            results = addStep(std::move(step), shapes.outputs, narrowed == 0);
+            addStep(step, shapes.outputs);
         }
-        for (size_t k = 0; k < std::min(results.size(), instruction.outputs.size()); ++k) {
-            SlotId slot = results[k];
-            if (slot != kNone && (narrowed >> std::min<size_t>(k, 63) & 1) != 0 &&
-                builder_.slots[slot].spec.type == DataType::Float32) {
-                slot = builder_.withType(slot, DataType::Float16, instruction.node->name);
-            }
-            define(instruction.outputs[k], slot);
+        for (size_t k = 0; k < std::min(results_.size(), instruction.outputs.size()); ++k) {
+            define(instruction.outputs[k], results_[k], standsForHalf(halves, k));
         }
     }
 
@@ -177,128 +242,144 @@ private:
         for (size_t k = 0; k < step.reads.size(); ++k) {
             if (step.reads[k] == kNone) continue;
             const Slot& slot = builder_.slots[step.reads[k]];
-            const Access access = accessTo(k, accesses);
+            const Access access = k < accesses.size() ? accesses[k] : Access::Dense;
             if (access == Access::None || (access == Access::Packed && slot.weight)) {
-                if (slot.weight) stage_->weights.push_back(slot.weight);
+                if (slot.weight.use_count() > 0) stage_.weights.push_back(slot.weight);
                 if (access == Access::Packed) step.packedBytes += slot.spec.byteSize();
                 step.reads[k] = kNone;
                 continue;
             }
             isKnown = isKnown && slot.weight;
             if (liesAsAsked(slot.spec, access)) continue;
-            replaceRead(step, k,
-                        builder_.withStrides(step.reads[k], stridesFor(slot.spec.shape, access), step.step.name));
+            const Strides strides =
+                access == Access::ChannelsLast ? channelsLastStrides(slot.spec.shape) : denseStrides(slot.spec.shape);
+            replaceRead(step, k, builder_.withStrides(step.reads[k], strides, step.step.name));
         }
         return isKnown;
     }
 
-    std::vector<SlotId> addViews(SlotId source, const MemoryShapes& shapes) {
+    void addViews(SlotId source, const MemoryShapes& shapes) {
         const Slot& input = builder_.slots[source];
-        if (givesItsInput(input, shapes)) return {passOn(source)};
-        std::vector<SlotId> results;
+        if (givesItsInput(input, shapes)) return results_.push_back(passOn(source));
         for (size_t k = 0; k < shapes.outputs.size(); ++k) {
             const TensorSpec& spec = shapes.outputs[k];
             if (!spec.present()) {
-                results.push_back(kNone);
+                results_.push_back(kNone);
             } else if (input.weight && folder_.admit({&spec, 1})) {
-                results.push_back(builder_.addKnown(folder_.evaluateView(source, spec, shapes.viewOffsets[k])));
+                results_.push_back(builder_.addKnown(folder_.evaluateView(source, spec, shapes.viewOffsets[k])));
             } else {
-                results.push_back(builder_.addView(source, spec, shapes.viewOffsets[k]));
+                results_.push_back(builder_.addView(source, spec, shapes.viewOffsets[k]));
             }
         }
-        return results;
     }
 
-    std::vector<SlotId> addStep(PendingStep step, const std::vector<TensorSpec>& outputs, bool mayFuse) {
+    /// Moves `step` into the builder.
+    void addStep(PendingStep& step, const std::vector<TensorSpec>& outputs) {
         size_t presentCount = 0;
         step.step.outputs.reserve(outputs.size());
         for (const TensorSpec& spec : outputs) {
-            step.writes.push_back(spec.present() ? builder_.addComputed(spec) : kNone);
+            results_.push_back(spec.present() ? builder_.addComputed(spec) : kNone);
             step.step.outputs.emplace_back(spec, nullptr);
             presentCount += spec.present() ? 1 : 0;
         }
-        std::vector<SlotId> results = step.writes;
+        step.writes.assign(results_.begin(), results_.end());
         const bool hasOneOutput = presentCount == 1 && outputs[0].total() > 0 && outputs[0].present();
-        if (hasOneOutput && mayFuse && builder_.options.fuse) fuseIntoProducer(builder_, step);
+        if (hasOneOutput && builder_.options.fuse) fuseIntoProducer(builder_, step);
         if (hasOneOutput) builder_.slots[step.writes[0]].producer = static_cast<int32_t>(builder_.steps.size());
         builder_.steps.push_back(std::move(step));
-        return results;
     }
 
-    void endForValue(VariableId variable, const Step& reader) {
-        const SlotId slot = slotOf(variable);
-        PendingStep step{.step = {.context = reader.context, .node = reader.node, .name = reader.name}};
-        addRead(step, builder_.withStrides(slot, denseStrides(builder_.slots[slot].spec.shape), reader.name));
+    void endForValue(VariableId variable, const Instruction& reader) {
+        const auto [slot, isUnrounded] = definitionOf(variable);
+        PendingStep step = builder_.newStep(*reader.node, reader.name, reader.context);
+        builder_.addRead(step, dense(slot, step.step.name));
         builder_.steps.push_back(std::move(step));
-        slots_.erase(variable);
-        stage_->ending = Stage::Ending::Value;
-        stage_->results = {{.variable = variable}};
+        definitions_.erase(variable);
+        stage_.ending = Stage::Ending::Value;
+        stage_.results = {{.variable = variable, .isUnrounded = isUnrounded}};
     }
 
-    void endWithDynamicStep(const Instruction& instruction, PendingStep step, uint64_t narrowed) {
+    void endWithDynamicStep(const Instruction& instruction, PendingStep step, uint64_t halves) {
         for (const VariableId capture : instruction.captures) {
-            const SlotId slot = slotOf(capture);
-            addRead(step, builder_.withStrides(slot, denseStrides(builder_.slots[slot].spec.shape), step.step.name));
+            builder_.addRead(step, dense(rounded(capture, step.step.name), step.step.name));
         }
         step.step.captureCount = instruction.captures.size();
         builder_.steps.push_back(std::move(step));
-        stage_->ending = Stage::Ending::Dynamic;
-        stage_->narrowedResults = narrowed;
-        for (const VariableId output : instruction.outputs) {
-            stage_->results.push_back({.variable = output, .base = builder_.takeRegister()});
+        stage_.ending = Stage::Ending::Dynamic;
+        for (size_t k = 0; k < instruction.outputs.size(); ++k) {
+            stage_.results.push_back({.variable = instruction.outputs[k],
+                                      .base = builder_.takeRegister(),
+                                      .isUnrounded = standsForHalf(halves, k)});
         }
     }
 
+    /// Lists the values that later stages read, and moves them out of the arena, which each stage lays out afresh.
     void carryLiveValues() {
-        stage_->next.position = position_;
-        for (const auto& [variable, id] : slots_) {
+        stage_.next.position = position_;
+        for (const auto& [variable, definition] : definitions_) {
             const Variable& use = program_.variables[variable];
-            if (use.readers == 0 || use.lastRead < position_ || use.value->constant) continue;
-            const Slot& slot = builder_.slots[id];
-            LiveValue live{.variable = variable, .spec = slot.spec, .offset = slot.offset, .weight = slot.weight};
+            if (use.readers == 0 || use.lastRead < position_ || use.constant != kNoValue) continue;
+            const Slot& slot = builder_.slots[definition.slot];
+            LiveValue live{.variable = variable,
+                           .spec = slot.spec,
+                           .offset = slot.offset,
+                           .weight = slot.weight,
+                           .isUnrounded = definition.isUnrounded};
             if (!slot.weight) {
                 Buffer& buffer = builder_.buffers[slot.buffer];
                 if (buffer.base == kArenaBase) {
                     buffer.base = builder_.takeRegister();
-                    stage_->registers.push_back({buffer.base, buffer.bytes});
+                    stage_.registers.push_back({buffer.base, buffer.bytes});
                 }
                 live.base = buffer.base;
-                live.constant = buffer.constant;
+                live.address = buffer.address;
+                live.owner = buffer.owner;
             }
-            stage_->next.values.push_back(std::move(live));
+            stage_.next.values.push_back(std::move(live));
         }
     }
 
-    /// An output is computed straight into the caller's tensor where it has a dense buffer to itself.
+    /// An output that fills a dense buffer of the arena is computed straight into the caller's tensor. Any other is
+    /// copied there.
     void deliverOutputs() {
         for (size_t k = 0; k < program_.outputs.size(); ++k) {
-            SlotId slot = slotOf(program_.outputs[k]);
+            const VariableId variable = program_.outputs[k];
+            const std::string_view name = program_.variables[variable].value->name;
+            const bool rounds = builder_.options.roundOutputs;
+            SlotId slot = rounds ? rounded(variable, name) : definitionOf(variable).slot;
+            if (!rounds) stage_.unroundedOutputs.push_back(definitionOf(variable).isUnrounded);
             const Slot& result = builder_.slots[slot];
-            const TensorSpec dense(result.spec.type, result.spec.shape);
+            const TensorSpec output(result.spec.type, result.spec.shape);
             if (!result.spec.isDense() || !builder_.fillsBuffer(slot) ||
                 builder_.buffers[result.buffer].base != kArenaBase) {
-                slot = builder_.copy(slot, dense, program_.variables[program_.outputs[k]].value->name);
+                slot = builder_.copy(slot, output, name);
             }
             builder_.buffers[builder_.slots[slot].buffer].base = outputBase(program_, k);
-            stage_->outputs.push_back(dense);
+            stage_.outputs.push_back(output);
         }
     }
 
     const Program& program_;
     StageBuilder& builder_;
+    Stage& stage_;
     ShapeFolder folder_;
-    std::shared_ptr<Stage> stage_ = std::make_shared<Stage>();
-    std::pmr::unordered_map<VariableId, SlotId> slots_{&builder_.memory};
+    std::pmr::unordered_map<VariableId, Definition> definitions_{&builder_.memory};
     size_t position_;
     bool blameModel_;
+    /// For the node that is being planned: its first unrounded input, or SIZE_MAX, and the slots of its outputs.
+    size_t firstUnrounded_ = SIZE_MAX;
+    std::vector<SlotId> results_;
 };
 
 }  // namespace
 
 std::shared_ptr<Stage> planStage(const Program& program, const StageStart& start, const PlanOptions& options,
-                                 ThreadPool& pool, bool isFirst) {
+                                 FormBudget& budget, ThreadPool& pool, bool packsInParallel) {
+    auto stage = std::make_shared<Stage>();
+    const FormRecorder recorder(stage->forms);
     StageBuilder builder(program, options);
-    return Planner(builder, start, pool).plan(isFirst ? pool : ThreadPool::serial());
+    Planner(builder, *stage, start, pool).plan(budget, packsInParallel ? pool : ThreadPool::serial());
+    return stage;
 }
 
 }  // namespace gyre::engine

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/form_budget.hpp"
 #include "runtime/plan_options.hpp"
 #include "runtime/stage.hpp"
 
@@ -7,9 +8,10 @@
 
 namespace gyre::engine {
 
-/// Prepares the program from `start` as far as it can without running it. The program and the options must outlive
-/// the stage. The pool serves the layers that are computed while planning, and packs the weights of a first plan.
+/// Plans the program from `start`, as far as that is possible without running it. The program and the options must
+/// outlive the stage. `budget` has the packed weights of the run's earlier stages, and gets this stage's too.
+/// `pool` runs the layers that are computed while planning, and if `packsInParallel` it packs large weights.
 std::shared_ptr<Stage> planStage(const Program& program, const StageStart& start, const PlanOptions& options,
-                                 ThreadPool& pool, bool isFirst);
+                                 FormBudget& budget, ThreadPool& pool, bool packsInParallel);
 
 }  // namespace gyre::engine

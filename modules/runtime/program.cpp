@@ -6,6 +6,18 @@
 namespace gyre::engine {
 namespace {
 
+/// A Weight of this size keeps its dense elements in any case.
+constexpr size_t kSmallConstantBytes = 4096;
+
+LayerContext contextOf(const Instruction& instruction, std::span<const Variable> variables) {
+    LayerContext context{.info = &instruction.node->op->info, .outputCount = instruction.outputs.size()};
+    for (size_t k = 0; k < std::min<size_t>(context.outputCount, 64); ++k) {
+        const VariableId output = instruction.outputs[k];
+        if (output == kNoValue || variables[output].readers == 0) context.unwantedOutputs |= uint64_t{1} << k;
+    }
+    return context;
+}
+
 class Flattener {
 public:
     explicit Flattener(Program& program) : program_(program) {}
@@ -13,11 +25,11 @@ public:
     VariableId variable(ValueId value) {
         if (value == kNoValue) return kNoValue;
         const auto [entry, isNew] = numbers_.try_emplace(value, static_cast<VariableId>(program_.variables.size()));
-        if (isNew) program_.variables.push_back({.value = &program_.model->values[value]});
+        if (isNew) addVariable(program_.model->values[value]);
         return entry->second;
     }
 
-    /// A read by the next instruction to be added.
+    /// Counts a read of `value` by the instruction that is added next.
     VariableId read(ValueId value) {
         const VariableId id = variable(value);
         if (id == kNoValue) return id;
@@ -31,9 +43,22 @@ public:
     }
 
 private:
+    void addVariable(const Value& value) {
+        Variable& variable = program_.variables.emplace_back(Variable{.value = &value});
+        if (!value.constant) return;
+        const bool isUnrounded = value.constant->unrounded() != nullptr;
+        const Weight& weight = isUnrounded ? *value.constant->unrounded() : *value.constant;
+        Constant constant{.spec = {weight.type(), weight.shape()}, .weight = &weight, .isUnrounded = isUnrounded};
+        if (constant.spec.byteSize() <= kSmallConstantBytes) {
+            constant.elements = program_.smallConstants.emplace_back(weight.plain()).data();
+        }
+        variable.constant = static_cast<int32_t>(program_.constants.size());
+        program_.constants.push_back(constant);
+    }
+
     void addNode(const Node& node) {
         std::vector<Instruction>& instructions = program_.instructions;
-        Instruction instruction{.node = &node};
+        Instruction instruction{.node = &node, .prototype = node.prototype.get(), .name = node.name};
         for (const ValueId value : node.inputs) instruction.inputs.push_back(read(value));
         for (const ValueId value : node.outputs) instruction.outputs.push_back(variable(value));
         for (const ValueId value : node.captures) {
@@ -81,6 +106,9 @@ Program::Program(std::shared_ptr<const Model> owner, const Graph& source, const 
     }
     flattener.addNodes(graph);
     for (const Port& output : graph.outputs) outputs.push_back(flattener.read(output.value));
+    for (Instruction& instruction : instructions) {
+        if (instruction.node != nullptr) instruction.context = contextOf(instruction, variables);
+    }
 }
 
 }  // namespace gyre::engine

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/inputs.hpp"
 #include "graph/graph.hpp"
 
 #include <memory>
@@ -11,26 +12,45 @@ namespace gyre::engine {
 /// A position in Program::variables, or kNoValue.
 using VariableId = int32_t;
 
+/// What every plan needs to know of a constant, worked out once. The program keeps the memory alive.
+struct Constant {
+    TensorSpec spec{};
+    const Weight* weight = nullptr;
+    /// The dense elements of a small constant, such as a bias. Null for a large one, whose dense copy may be freed.
+    void* elements = nullptr;
+    /// The weight is the float32 form of a float16 constant; see Weight::unrounded.
+    bool isUnrounded = false;
+};
+
 struct Variable {
     const Value* value = nullptr;
-    /// How many inputs, captures and outputs name it, and the last instruction that does.
+    /// A position in Program::constants, or kNoValue.
+    int32_t constant = kNoValue;
+    /// How many inputs, captures and graph outputs read the variable, and the position of the last such read.
     int32_t readers = 0;
     size_t lastRead = 0;
 };
 
-/// A node, or the end of an inlined subgraph, which has no node and hands its inputs on as its outputs.
+/// A node, or the end of an inlined subgraph. An end has no node: its inputs are the subgraph's results, and its
+/// outputs are those of the node that holds the subgraph.
 struct Instruction {
     const Node* node = nullptr;
     std::vector<VariableId> inputs{};
     std::vector<VariableId> outputs{};
-    /// Without the constants, which subgraphs find for themselves.
+    /// The outer values that the node's subgraphs read, except constants.
     std::vector<VariableId> captures{};
-    /// Where each of the node's subgraphs begins, should it be inlined.
+    /// The position of the first instruction of each subgraph, for the planner to jump to if it inlines the subgraph.
     std::vector<size_t> branches{};
+    /// The position of the instruction that follows, past any subgraphs.
     size_t next = 0;
+
+    // Copied from the node, or worked out once, so that planning needn't read the node. The context has no settings.
+    const LayerPrototype* prototype = nullptr;
+    std::string_view name{};
+    LayerContext context{};
 };
 
-/// A graph laid out flat for the planner, so that one number says how far a run has come. Immutable.
+/// A graph laid out flat for the planner, so that a position in `instructions` says how far a run has come. Immutable.
 struct Program {
     /// The inputs are those of `source`, which is one of the owner's graphs, and then the captures that aren't
     /// constant.
@@ -43,6 +63,9 @@ struct Program {
     const Graph& graph;
     const Registry& registry;
     std::vector<Variable> variables;
+    std::vector<Constant> constants;
+    /// Owns each Constant::elements.
+    std::vector<Tensor> smallConstants;
     std::vector<VariableId> inputs;
     std::vector<VariableId> outputs;
     std::vector<Instruction> instructions;

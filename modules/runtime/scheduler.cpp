@@ -73,8 +73,10 @@ Scheduler::Scheduler(std::shared_ptr<const Program> program, const PlanOptions& 
                      std::shared_ptr<DeviceWorkspace> workspace)
     : program_(std::move(program)),
       options_(options),
+      frugalOptions_(options),
       arena_(std::move(arena)),
       addresses_(static_cast<size_t>(firstRegister(*program_))) {
+    frugalOptions_.settings.saveMemory = true;
     Device* const device = options.settings.device;
     if (device == nullptr) return;
     if (!workspace) workspace = makeWorkspace(device);
@@ -133,6 +135,7 @@ void Scheduler::runStages(std::span<const TensorView> inputs, std::span<Tensor> 
 }
 
 std::vector<TensorSpec> Scheduler::outputSpecs(std::span<const TensorView> inputs, ThreadPool& pool) {
+    lastRun_.clear();
     lastRun_ = {firstStage(inputs, pool)->stage};
     return lastRun_[0]->outputs;
 }
@@ -154,14 +157,30 @@ size_t Scheduler::ownBytes() const {
     return bytes;
 }
 
-const PlanCache::Entry* Scheduler::plan(const StageStart& start, size_t depth, ThreadPool& pool) {
-    std::shared_ptr<Stage> stage = planStage(*program_, start, options_, pool, millisecondsPerTick_ == 0);
-    if (executor_) {
-        prepareForDevice(*stage, *program_, options_, program_->hasFixedShapes && depth == 0);
-        // The cache may drop a stage whose work is still queued.
-        executor_->workspace().wait();
+std::shared_ptr<Stage> Scheduler::planWith(const PlanOptions& options, const StageStart& start, ThreadPool& pool) {
+    FormBudget onHost(options.settings.memoryLimit);
+    for (const auto& earlier : lastRun_) onHost.add(earlier->forms);
+    std::shared_ptr<Stage> stage = planStage(*program_, start, options, onHost, pool, millisecondsPerTick_ == 0);
+    if (executor_) prepareForDevice(*stage, lastRun_, *program_, options, onHost);
+    return stage;
+}
+
+const PlanCache::Entry* Scheduler::plan(const StageStart& start, ThreadPool& pool) {
+    const size_t limit = options_.settings.memoryLimit;
+    // The cache may drop a stage whose work is still queued.
+    if (executor_) executor_->workspace().wait();
+    const std::vector<PackedWeightPtr> droppedForms = cache_.makeRoom(lastRun_.size());
+    std::shared_ptr<Stage> stage;
+    try {
+        stage = planWith(options_, start, pool);
+    } catch (...) {
+        if (limit == 0 || options_.settings.saveMemory || executor_ || caughtFault().fault != Fault::Resource) throw;
     }
-    return cache_.insert(std::move(stage), depth);
+    if (!stage) stage = planWith(frugalOptions_, start, pool);
+    const size_t tensorBytes = stage->tensorBytes();
+    const PlanCache::Entry* const entry = cache_.insert(std::move(stage));
+    if (limit != 0) cache_.dropBeyond(limit, tensorBytes, lastRun_.size() + 1);
+    return entry;
 }
 
 const PlanCache::Entry* Scheduler::firstStage(std::span<const TensorView> inputs, ThreadPool& pool) {
@@ -178,7 +197,7 @@ const PlanCache::Entry* Scheduler::firstStage(std::span<const TensorView> inputs
         if (!inputs[k].present()) failInput("the input '{}' is not set", program_->variables[variable].value->name);
         start.values.push_back({variable, TensorSpec(inputs[k].type, inputs[k].shape), inputBase(k)});
     }
-    return plan(start, 0, pool);
+    return plan(start, pool);
 }
 
 const PlanCache::Entry* Scheduler::stageAfterValue(const PlanCache::Entry& previous, ThreadPool& pool) {
@@ -191,8 +210,9 @@ const PlanCache::Entry* Scheduler::stageAfterValue(const PlanCache::Entry& previ
     Tensor value = TensorStorage::uninitialized(needed.type, needed.shape);
     if (!value.empty()) std::memcpy(value.data(), needed.data, needed.byteSize());
     StageStart start = stage.next;
-    start.values.push_back({.variable = stage.results[0].variable, .weight = makeWeight(value)});
-    return plan(start, lastRun_.size(), pool);
+    start.values.push_back(stage.results[0]);
+    start.values.back().weight = makeWeight(value);
+    return plan(start, pool);
 }
 
 const PlanCache::Entry* Scheduler::stageAfterDynamicStep(const PlanCache::Entry& previous, ThreadPool& pool) {
@@ -202,9 +222,6 @@ const PlanCache::Entry* Scheduler::stageAfterDynamicStep(const PlanCache::Entry&
     cache_.beginKey(previous.id);
     for (size_t k = 0; k < results.size(); ++k) {
         Tensor& result = results[k];
-        if (result.type() == DataType::Float32 && (stage.narrowedResults >> std::min<size_t>(k, 63) & 1) != 0) {
-            result = result.convertedTo(DataType::Float16);
-        }
         if (result.type() != DataType::Undefined && !TensorStorage::hasSlack(result)) result = result.clone();
         registerAt(stage.results[k].base).result = result;
         addresses_[stage.results[k].base] = result.data();
@@ -219,7 +236,7 @@ const PlanCache::Entry* Scheduler::stageAfterDynamicStep(const PlanCache::Entry&
         start.values.push_back(stage.results[k]);
         start.values.back().spec = TensorSpec(results[k].type(), results[k].shape());
     }
-    return plan(start, lastRun_.size(), pool);
+    return plan(start, pool);
 }
 
 std::vector<Tensor> Scheduler::runDynamicStep(Step& step, ThreadPool& pool) {

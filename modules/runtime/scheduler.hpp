@@ -32,7 +32,7 @@ public:
     /// memory if it is unshared and has the right type and shape (see ResultPool), and then a run with a cached plan
     /// allocates nothing. After a fault the outputs hold anything.
     void run(std::span<const TensorView> inputs, std::span<Tensor> outputs, ThreadPool& pool);
-    /// The same with a device, where tensors may come from there or stay there.
+    /// The same with a device. `exchange` says which inputs are on the device already, and which outputs stay there.
     void run(std::span<const TensorView> inputs, std::span<Tensor> outputs, ThreadPool& pool, DeviceExchange& exchange);
 
     /// What run would give, without running. It is empty if that depends on the inputs' values.
@@ -41,7 +41,10 @@ public:
     /// The steps of the last run with their times, or those that outputSpecs planned, in order.
     void forEachStep(FunctionRef<void(const Step& step, double milliseconds)> visit) const;
 
-    /// What it holds besides the arena: the values that cross stages, and the arenas of subgraphs.
+    /// After a run with PlanOptions::roundOutputs off: whether that float32 output is float16 in the model.
+    bool isUnrounded(size_t output) const { return lastRun_.back()->unroundedOutputs[output]; }
+
+    /// The scheduler's memory besides the arena: the values that cross stages, and the arenas of subgraphs.
     size_t ownBytes() const;
 
 private:
@@ -59,7 +62,9 @@ private:
     };
 
     void runStages(std::span<const TensorView> inputs, std::span<Tensor> outputs, ThreadPool& pool);
-    const PlanCache::Entry* plan(const StageStart& start, size_t depth, ThreadPool& pool);
+    /// Plans the stage that follows those in lastRun_, and caches it under the cache's current key.
+    const PlanCache::Entry* plan(const StageStart& start, ThreadPool& pool);
+    std::shared_ptr<Stage> planWith(const PlanOptions& options, const StageStart& start, ThreadPool& pool);
     const PlanCache::Entry* firstStage(std::span<const TensorView> inputs, ThreadPool& pool);
     const PlanCache::Entry* stageAfterValue(const PlanCache::Entry& previous, ThreadPool& pool);
     const PlanCache::Entry* stageAfterDynamicStep(const PlanCache::Entry& previous, ThreadPool& pool);
@@ -69,6 +74,8 @@ private:
 
     std::shared_ptr<const Program> program_;
     PlanOptions options_;
+    /// For a stage that passes the memory limit: the same, but with no weight packed into a larger form.
+    PlanOptions frugalOptions_;
     std::shared_ptr<Arena> arena_;
     /// Null on the CPU. Its queue outlives the captures in the plans.
     std::unique_ptr<DeviceExecutor> executor_;
@@ -76,7 +83,7 @@ private:
     std::vector<void*> addresses_;
     std::vector<Register> registers_;
     std::unordered_map<const Node*, Subgraphs> subgraphs_;
-    /// The stages of the last run.
+    /// The stages of the last run, or those that the current run has reached.
     std::vector<std::shared_ptr<Stage>> lastRun_;
     /// 0 until a run has ended.
     double millisecondsPerTick_ = 0;

@@ -27,6 +27,13 @@ void rethrowAt(const Step& step, bool blameModel) {
     fail(blameModel && fault == Fault::Input ? Fault::Model : fault, message);
 }
 
+size_t Stage::tensorBytes() const {
+    size_t total = arenaBytes;
+    for (const TensorSpec& output : outputs) total += output.byteSize();
+    for (const Register& entry : registers) total += entry.bytes;
+    return total;
+}
+
 void bindAll(std::span<Stage::Binding> bindings, std::span<void* const> addresses) {
     for (Stage::Binding& binding : bindings) {
         if (binding.address == addresses[binding.base]) continue;

@@ -4,9 +4,13 @@
 // with the outputs, or where a layer needs a computed value, or with a layer whose output sizes depend on data.
 
 #include "core/layer.hpp"
+#include "core/packed_forms.hpp"
+#include "runtime/prefetch.hpp"
 #include "runtime/program.hpp"
 
 #include <memory>
+#include <memory_resource>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -15,8 +19,9 @@ namespace gyre::engine {
 
 struct DeviceStage;
 
-/// A position in a run's table of addresses: the arena, each input, each output, and then the registers, which hold
-/// what one stage leaves for the next.
+/// A base is a block of memory whose address may change between runs. Its id is its position in the run's table of
+/// addresses: the arena, each input, each output, and then the registers. A register holds a tensor that one stage
+/// leaves for a later one.
 using BaseId = int32_t;
 inline constexpr BaseId kArenaBase = 0;
 inline constexpr BaseId kConstantBase = -1;
@@ -25,39 +30,44 @@ inline BaseId inputBase(size_t index) { return static_cast<BaseId>(1 + index); }
 inline BaseId outputBase(const Program& program, size_t index) { return inputBase(program.inputs.size() + index); }
 inline BaseId firstRegister(const Program& program) { return outputBase(program, program.outputs.size()); }
 
-/// A value that exists when a stage begins: `weight` if it is known, else `offset` bytes into `base` or `constant`.
+/// A value that exists when a stage begins. A known value is `weight`. Any other lies `offset` bytes into `base`, or
+/// past `address` where the base is kConstantBase; see Buffer.
 struct LiveValue {
     VariableId variable = kNoValue;
     TensorSpec spec{};
     BaseId base = kConstantBase;
     int64_t offset = 0;
-    Tensor constant{};
+    void* address = nullptr;
+    std::shared_ptr<const void> owner{};
     WeightPtr weight{};
+    /// If the elements are float32, they stand for a value that the model types as float16.
+    bool isUnrounded = false;
 };
 
-/// Where a stage begins.
+/// The instruction at which a stage begins, and the values that exist there.
 struct StageStart {
     size_t position = 0;
     std::vector<LiveValue> values{};
 };
 
-/// A prepared layer.
+/// A layer that is ready to run, with its tensors.
 struct Step {
     Inputs layerInputs() const { return {std::span(inputs).first(inputs.size() - captureCount), context}; }
 
     std::unique_ptr<Layer> layer{};
     /// The layer's inputs, and then the captures of its subgraphs.
-    std::vector<TensorView> inputs{};
-    std::vector<TensorView> outputs{};
-    std::vector<void*> internals{};
+    std::pmr::vector<TensorView> inputs{};
+    std::pmr::vector<TensorView> outputs{};
+    std::pmr::vector<void*> internals{};
     size_t captureCount = 0;
     LayerContext context{};
-    /// Of the last run; see readTicks.
+    /// The time that the step took in the last run; see readTicks.
     uint64_t ticks = 0;
 
     const Node* node = nullptr;
     std::string_view name{};
-    std::vector<const Node*> absorbed{};
+    /// The nodes whose work the layer has taken over.
+    std::pmr::vector<const Node*> absorbed{};
     /// Set in a plan for a device.
     const BackendChoice* choice = nullptr;
 };
@@ -70,14 +80,15 @@ uint64_t readTicks();
 
 struct Stage {
     enum class Ending {
+        /// The stage gives the program's outputs.
         Finished,
-        /// `last` has no layer. Its input is the value of results[0], which planning needs.
+        /// Planning needs the value of results[0]. `last` has no layer, and that value is its only input.
         Value,
         /// `last` runs by forwardDynamic, and gives `results`.
         Dynamic,
     };
 
-    /// The pointers in the steps that lie in one base.
+    /// The steps' pointers into one base, each with its offset, and the address that they were last set for.
     struct Binding {
         BaseId base = kArenaBase;
         void* address = nullptr;
@@ -89,34 +100,41 @@ struct Stage {
         size_t bytes;
     };
 
+    /// The bytes of the arena, the outputs and the registers.
+    size_t tensorBytes() const;
+
+    /// One block for the arrays of all the steps, which is quicker to make and to free than one for each.
+    std::optional<PrefetchingResource> memory;
     std::vector<Step> steps;
     std::vector<Binding> bindings;
     size_t arenaBytes = 0;
-    /// Those that the steps write.
+    /// The registers that the steps write.
     std::vector<Register> registers;
     size_t baseCount = 0;
 
     Ending ending = Ending::Finished;
     std::vector<TensorSpec> outputs;
+    /// Empty unless PlanOptions::roundOutputs is off. Then it says which outputs are float16 in the model.
+    std::vector<bool> unroundedOutputs;
     Step last;
-    /// What the next stage begins with, except `results`, which the run completes.
+    /// Where the next stage begins. The run adds `results` to its values, once it has their shapes or elements.
     StageStart next;
     std::vector<LiveValue> results;
-    /// Bit k has a float32 result k narrowed to float16.
-    uint64_t narrowedResults = 0;
 
-    /// What the steps point into.
+    /// These keep alive the memory that the steps read. `forms` has every packed weight on the host that planning asked
+    /// for, some more than once.
     std::vector<WeightPtr> weights;
-    std::vector<Tensor> constants;
+    std::vector<std::shared_ptr<const void>> constants;
+    std::vector<PackedWeightPtr> forms;
 
     /// Set in a plan for a device.
     std::shared_ptr<DeviceStage> onDevice;
 };
 
-/// Points the steps at these addresses, which are by base.
+/// Sets the steps' pointers. `addresses` has the address of each base.
 void bindAll(std::span<Stage::Binding> bindings, std::span<void* const> addresses);
 
-/// On the CPU.
+/// Runs the steps on the CPU, and times each.
 void runSteps(std::span<Step> steps, ThreadPool& pool);
 
 }  // namespace gyre::engine

@@ -5,28 +5,19 @@
 namespace gyre::engine {
 namespace {
 
+/// A stage may be a small part of a long program, so room is reserved for this many nodes at most.
+constexpr size_t kMostReservedNodes = 256;
+/// What a convolutional network's nodes take of the builder's memory, on average.
+constexpr size_t kBytesForNode = 2048;
+
 struct RearrangedWeight final : PackedWeight {
-    explicit RearrangedWeight(Tensor elements) : storage(std::move(elements)) {}
+    explicit RearrangedWeight(Tensor elements) : storage(std::move(elements)), address(storage.data()) {}
     size_t byteSize() const override { return storage.byteSize(); }
     Tensor storage;
+    void* address;
 };
 
 }  // namespace
-
-bool liesAsAsked(const TensorSpec& spec, Access access) {
-    return access == Access::Strided || (access == Access::ChannelsLast ? spec.isChannelsLast() : spec.isDense());
-}
-
-Strides stridesFor(const Shape& shape, Access access) {
-    return access == Access::ChannelsLast ? channelsLastStrides(shape) : denseStrides(shape);
-}
-
-bool givesItsInput(const Slot& input, const MemoryShapes& views) {
-    if (views.outputs.size() != 1 || views.viewOffsets[0] != 0) return false;
-    const TensorSpec& spec = views.outputs[0];
-    return spec.type == input.spec.type && spec.shape == input.spec.shape && spec.hasStrides(input.spec.strides) &&
-           (!input.weight || spec.isDense());
-}
 
 int64_t byteOffset(const TensorSpec& view, int64_t elementOffset) {
     return view.total() == 0 ? 0 : elementOffset * static_cast<int64_t>(sizeOf(view.type));
@@ -38,27 +29,55 @@ void PendingStep::takeNeeds(MemoryShapes& shapes) {
     inputOffsets = std::move(shapes.inputOffsets);
 }
 
-StageBuilder::StageBuilder(const Program& source, const PlanOptions& choices) : program(source), options(choices) {
-    // A stage may be a small part of a long program.
-    constexpr size_t kMostReserved = 256;
-    const size_t expected = std::min(program.instructions.size(), kMostReserved);
-    steps.reserve(expected + expected / 4);
-    buffers.reserve(4 * expected);
+StageBuilder::StageBuilder(const Program& source, const PlanOptions& choices)
+    : program(source),
+      options(choices),
+      expectedNodes(std::min(program.instructions.size(), kMostReservedNodes) + 1),
+      memory(expectedNodes * kBytesForNode) {
+    steps.reserve(expectedNodes + expectedNodes / 4);
+    buffers.reserve(4 * expectedNodes);
+}
+
+PendingStep StageBuilder::newStep(const Node& node, std::string_view name, LayerContext context) {
+    context.settings = &options.settings;
+    return {.step = {.inputs = std::pmr::vector<TensorView>(&memory),
+                     .outputs = std::pmr::vector<TensorView>(&memory),
+                     .context = context,
+                     .node = &node,
+                     .name = name,
+                     .absorbed = std::pmr::vector<const Node*>(&memory)},
+            .reads = std::pmr::vector<SlotId>(&memory),
+            .writes = std::pmr::vector<SlotId>(&memory)};
+}
+
+void StageBuilder::addRead(PendingStep& pending, SlotId slot) const {
+    pending.reads.push_back(slot);
+    if (slot == kNone) {
+        pending.step.inputs.emplace_back();
+    } else {
+        pending.step.inputs.emplace_back(slots[slot].spec, nullptr).weight = slots[slot].weight.get();
+    }
 }
 
 SlotId StageBuilder::addKnown(WeightPtr weight) {
     const TensorSpec spec(weight->type(), weight->shape());
-    return addSlot({.spec = spec, .weight = std::move(weight)});
+    return addSlot(spec, kNone, 0, std::move(weight));
+}
+
+SlotId StageBuilder::addConstant(const Constant& constant) {
+    const SlotId slot = addSlot(constant.spec, kNone, 0, WeightPtr(WeightPtr(), constant.weight));
+    slots[slot].elements = constant.elements;
+    return slot;
 }
 
 SlotId StageBuilder::addComputed(const TensorSpec& spec) {
-    checkMemory(spec.byteSize(), options.settings.memoryLimit);
-    return addSlot({.spec = spec, .buffer = addBuffer({.bytes = spec.byteSize()})});
+    const size_t bytes = spec.byteSize();
+    checkMemory(bytes, options.settings.memoryLimit);
+    return addSlot(spec, addBuffer({.bytes = bytes}));
 }
 
 SlotId StageBuilder::addView(SlotId source, const TensorSpec& spec, int64_t elementOffset) {
-    const int64_t offset = slots[source].offset + byteOffset(spec, elementOffset);
-    return addSlot({.spec = spec, .buffer = bufferOf(source), .offset = offset});
+    return addSlot(spec, bufferOf(source), slots[source].offset + byteOffset(spec, elementOffset));
 }
 
 BufferId StageBuilder::addBuffer(Buffer buffer) {
@@ -75,8 +94,10 @@ TensorView StageBuilder::view(SlotId slot) const {
 
 BufferId StageBuilder::bufferOf(SlotId slot) {
     Slot& entry = slots[slot];
-    if (entry.buffer == kNone) entry.buffer = addBuffer({.base = kConstantBase, .constant = entry.weight->plain()});
-    return entry.buffer;
+    if (entry.buffer != kNone) return entry.buffer;
+    if (entry.elements != nullptr) return entry.buffer = addBuffer({.base = kConstantBase, .address = entry.elements});
+    const auto plain = std::make_shared<Tensor>(entry.weight->plain());
+    return entry.buffer = addBuffer({.base = kConstantBase, .address = plain->data(), .owner = plain});
 }
 
 bool StageBuilder::fillsBuffer(SlotId slot) const {
@@ -91,12 +112,12 @@ SlotId StageBuilder::withStrides(SlotId slot, const Strides& strides, std::strin
     const TensorSpec target(source.spec.type, source.spec.shape, strides);
     if (!source.weight) return addVariant(slot, copy(slot, target, reader));
 
-    // A known slot is dense, so this is the only other layout that a layer can ask for.
+    // A known slot is dense, and channels-last is the only other layout that a layer can ask for.
     const auto form = source.weight->packed<RearrangedWeight>({.name = "channels last"}, [&](const Tensor& plain) {
         return std::make_shared<RearrangedWeight>(copyNow(TensorView(plain), strides));
     });
-    const BufferId buffer = addBuffer({.base = kConstantBase, .constant = form->storage});
-    return addVariant(slot, addSlot({.spec = target, .buffer = buffer, .weight = source.weight}));
+    const BufferId buffer = addBuffer({.base = kConstantBase, .address = form->address, .owner = form});
+    return addVariant(slot, addSlot(target, buffer, 0, source.weight));
 }
 
 SlotId StageBuilder::withType(SlotId slot, DataType type, std::string_view reader) {
@@ -105,15 +126,16 @@ SlotId StageBuilder::withType(SlotId slot, DataType type, std::string_view reade
     const Strides strides = slots[slot].spec.compactStrides();
     if (const SlotId found = findVariant(slot, type, strides); found != kNone) return found;
     const TensorSpec target(type, slots[slot].spec.shape, strides);
-    // Only widening is exact, so a narrowed slot must not lead back to its source, nor its source to it.
+    // Rounding to float16 changes the values, so the rounded slot is no variant of its source.
     const SlotId converted = copy(withStrides(slot, strides, reader), target, reader);
     return type == DataType::Float16 ? converted : addVariant(slot, converted);
 }
 
 SlotId StageBuilder::copy(SlotId slot, const TensorSpec& target, std::string_view reader) {
     bufferOf(slot);
-    PendingStep pending{.step = conversionStep(reader), .reads = {slot}};
-    pending.step.inputs = {view(slot)};
+    PendingStep pending = newStep(program.conversion, reader, conversionContext());
+    pending.step.layer = program.conversion.prototype->instantiate();
+    addRead(pending, slot);
     try {
         pending.writes = {addComputed(target)};
     } catch (...) {
@@ -128,11 +150,12 @@ Tensor StageBuilder::copyNow(const TensorView& source, const Strides& strides) c
     Tensor result = TensorStorage::uninitialized(source.type, source.shape);
     if (result.empty()) return result;
     const TensorView target(TensorSpec(source.type, source.shape, strides), result.data());
-    const Step step = conversionStep({});
-    const Inputs in({&source, 1}, step.context);
+    const std::unique_ptr<Layer> layer = program.conversion.prototype->instantiate();
+    const LayerContext context = conversionContext();
+    const Inputs in({&source, 1}, context);
     const Outputs out({&target, 1});
-    step.layer->finalize(in, out);
-    step.layer->forward({in, out, {}, ThreadPool::serial()});
+    layer->finalize(in, out);
+    layer->forward({in, out, {}, ThreadPool::serial()});
     return result;
 }
 
@@ -141,8 +164,8 @@ BaseId StageBuilder::takeRegister() {
     return nextRegister++;
 }
 
-SlotId StageBuilder::addSlot(Slot slot) {
-    slots.push_back(std::move(slot));
+SlotId StageBuilder::addSlot(const TensorSpec& spec, BufferId buffer, int64_t offset, WeightPtr weight) {
+    slots.push_back({.spec = spec, .buffer = buffer, .offset = offset, .weight = std::move(weight)});
     return static_cast<SlotId>(slots.size() - 1);
 }
 
@@ -156,14 +179,6 @@ SlotId StageBuilder::findVariant(SlotId slot, DataType type, const Strides& stri
 SlotId StageBuilder::addVariant(SlotId slot, SlotId variant) {
     slots[variant].nextVariant = std::exchange(slots[slot].nextVariant, variant);
     return variant;
-}
-
-Step StageBuilder::conversionStep(std::string_view reader) const {
-    const Node& node = program.conversion;
-    return {.layer = node.prototype->instantiate(),
-            .context = {.info = &node.op->info, .settings = &options.settings},
-            .node = &node,
-            .name = reader};
 }
 
 }  // namespace gyre::engine

@@ -1,6 +1,6 @@
 #pragma once
 
-// Memory that is kept from one run to the next, so that a steady run allocates none.
+// Memory that is kept from one run to the next, so that a run with a cached plan allocates nothing.
 
 #include "core/memory.hpp"
 

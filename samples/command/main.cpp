@@ -26,7 +26,9 @@ void addModelOptions(CLI::App& command, ModelOptions& model) {
         ->check(CLI::IsMember({"fp32", "fp16"}));
     group.add_flag("--no-fallback", model.noFallback, "With cuda: refuse to leave a layer on the CPU");
     group.add_flag("--save-memory", model.saveMemory, "Hold no weight in a form larger than the model's");
-    group.add_option("--memory-limit", model.memoryLimit, "For one run's tensors, as in 512MB or 2GiB")
+    group
+        .add_option("--memory-limit", model.memoryLimit,
+                    "For one run's tensors and packed weights, as in 512MB or 2GiB")
         ->transform(CLI::AsSizeValue(true).description(""))
         ->type_name("SIZE");
     const auto setTimeout = [&model](double seconds) {

@@ -75,7 +75,9 @@ TEST_CASE("Constants are uploaded once for all shapes, clones and settings", "[d
     const ModelBuilder model = sandwich();
     Net net = device.adopt(model.load());
     CHECK(device.countDuring([&] { run(net, {randomTensor({3, 16})}); }).weights > 0);
+    // A change of settings drops the plans, so it is the clone's plan that keeps the constants on the device.
     Net clone = net.clone();
+    CHECK(device.countDuring([&] { run(clone, {randomTensor({3, 16})}); }).weights == 0);
     net.setMemoryLimit(1 << 20);
     const Counts counts = device.countDuring([&] {
         for (Net* each : {&net, &clone}) checkAgainstCpu(*each, model, {randomTensor({randomInt(4, 99), 16})});
@@ -295,6 +297,17 @@ TEST_CASE("The memory limit counts the nodes' workspace", "[device]") {
     Net net = device.adopt(model.load());
     net.setMemoryLimit(800);
     CHECK_REFUSED(run(net, {randomTensor({4})}), ResourceError, "the limit is set to 800 bytes");
+}
+
+TEST_CASE("The memory limit counts the weights on the device", "[device]") {
+    TestDevice device;
+    ModelBuilder model;
+    model.output(model.node("Gather", {model.constant(randomTensor({1000, 100})), model.input("x", DataType::Int64)}));
+    Net net = device.adopt(model.load());
+    net.setMemoryLimit(300'000);
+    CHECK_REFUSED(run(net, {ints({7})}), ResourceError, "400.0 kB of it for packed weights");
+    net.setMemoryLimit(500'000);
+    checkAgainstCpu(net, model, {ints({7})});
 }
 
 TEST_CASE("In half precision the tensors between nodes are float16, and the caller's aren't", "[device]") {

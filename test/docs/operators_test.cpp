@@ -14,7 +14,7 @@ constexpr std::string_view kIntroduction = R"(# Operators
 Generated from the registry by `GYRE_UPDATE_DOCS=1 build/test/test_docs`.
 
 The types are those of the first input. `float` is float16, float32 and float64; `int` and `uint` are 8 to 64 bits wide.
-Layers that compute see float16 widened to float32, and their results are rounded back. Every operator runs on the CPU.
+float16 is [computed in float32](onnx.md#float16-models). Every operator runs on the CPU.
 
 The last column is for a [GPU](cuda.md), where `float` is float16 and float32. A `view` needs no node. Whatever is blank there
 falls back to the CPU, as do tensors of 2^30 elements or more, or of more than six axes that can't be merged.

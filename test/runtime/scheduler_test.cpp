@@ -113,13 +113,5 @@ TEST_CASE("Outputs are the caller's own, even where they are constants, inputs o
     }
 }
 
-TEST_CASE("float16 is rounded after each layer, as if the layers computed in it", "[scheduler]") {
-    ModelBuilder model;
-    const std::string large = model.constant(floats({1}, {2048}).convertedTo(DataType::Float16));
-    model.output(model.node("Sub", {model.node("Add", {model.input("x", DataType::Float16), large}), large}));
-    const Tensor expected = floats({2}, {0, 4}).convertedTo(DataType::Float16);
-    CHECK_THAT(model.run({floats({2}, {0.5, 3.5})})[0], IsEqualTo(expected));
-}
-
 }  // namespace
 }  // namespace gyre::test

@@ -18,10 +18,12 @@ bool hasFewIntegers(const Step& step) {
 
 class Preparer {
 public:
-    Preparer(Stage& stage, const PlanOptions& options, bool blameModel)
+    Preparer(Stage& stage, const PlanOptions& options, FormBudget& onHost, FormBudget& onDevice, bool blameModel)
         : stage_(stage),
           options_(options),
           device_(*options.settings.device),
+          onHost_(onHost),
+          onDevice_(onDevice),
           blameModel_(blameModel),
           locations_(locationsOf(stage)) {}
 
@@ -34,8 +36,11 @@ public:
             avoidRoundTrips(stage_, *plan_, options_.isBody);
         }
         forEachStep([&](Step& step, size_t index) {
-            if (plan_->runsOnDevice(index)) return moveToDevice(step, index);
-            step.layer->finalize(step.layerInputs(), Outputs(step.outputs));
+            if (plan_->runsOnDevice(index)) {
+                pack(plan_->forms, onDevice_, [&] { moveToDevice(step, index); });
+            } else {
+                pack(stage_.forms, onHost_, [&] { step.layer->finalize(step.layerInputs(), Outputs(step.outputs)); });
+            }
         });
         if (options_.settings.halfWeights) storeHalves(stage_, *plan_, locations_);
         divideBindings(program);
@@ -56,10 +61,21 @@ private:
         }
     }
 
+    /// Adds the packed weights that `work` asks for to `forms` and to the budget of their side.
+    static void pack(std::vector<PackedWeightPtr>& forms, FormBudget& budget, FunctionRef<void()> work) {
+        const size_t counted = forms.size();
+        const FormRecorder recorder(forms);
+        work();
+        budget.add(std::span(forms).subspan(counted));
+        budget.check(0);
+    }
+
     void chooseNodes() {
         plan_->choices.resize(stage_.steps.size() + 1);
         forEachStep([&](Step& step, size_t index) {
-            plan_->choices[index] = device_.nodeFor(*step.layer, step.layerInputs(), Outputs(step.outputs));
+            pack(plan_->forms, onDevice_, [&] {
+                plan_->choices[index] = device_.nodeFor(*step.layer, step.layerInputs(), Outputs(step.outputs));
+            });
             step.choice = &plan_->choices[index];
         });
         if (stage_.ending != Stage::Ending::Dynamic) return;
@@ -69,8 +85,8 @@ private:
         stage_.last.choice = &plan_->choices.back();
     }
 
-    /// The steps on a few integers that serve only planning, a later stage or a loop's counting: no layer on real
-    /// tensors reads their results, and the caller doesn't get them.
+    /// Marks the steps that are arithmetic on shapes: each works on a few integers, and only planning, a later stage or
+    /// a loop's counter reads its results.
     std::vector<bool> findShapeArithmetic(const Program& program) const {
         const Dataflow flow(plan_->footprints);
         const auto isForCaller = [&](const Extent& write) {
@@ -169,18 +185,21 @@ private:
         bases.erase(std::unique(bases.begin(), bases.end()), bases.end());
     }
 
-    /// The limit holds for each side by itself, and the planner has checked all but the nodes' workspace.
+    /// The limit holds for each side by itself. Both sides may hold the outputs and the registers.
     void checkLimit() const {
-        if (options_.settings.memoryLimit == 0) return;
-        size_t total = plan_->arenaBytes + plan_->workspaceBytes;
-        for (const TensorSpec& output : stage_.outputs) total += output.byteSize();
-        for (const Stage::Register& entry : stage_.registers) total += entry.bytes;
-        if (total > options_.settings.memoryLimit) checkMemory(total, options_.settings.memoryLimit);
+        const size_t limit = options_.settings.memoryLimit;
+        if (limit == 0) return;
+        const size_t onDevice = stage_.tensorBytes() - stage_.arenaBytes + plan_->arenaBytes + plan_->workspaceBytes;
+        if (onDevice > limit) checkMemory(onDevice, limit);
+        onDevice_.check(onDevice);
+        onHost_.check(stage_.tensorBytes());
     }
 
     Stage& stage_;
     const PlanOptions& options_;
     Device& device_;
+    FormBudget& onHost_;
+    FormBudget& onDevice_;
     bool blameModel_;
     Locations locations_;
     std::shared_ptr<DeviceStage> plan_ = std::make_shared<DeviceStage>();
@@ -188,8 +207,12 @@ private:
 
 }  // namespace
 
-void prepareForDevice(Stage& stage, const Program& program, const PlanOptions& options, bool blameModel) {
-    stage.onDevice = Preparer(stage, options, blameModel).prepare(program);
+void prepareForDevice(Stage& stage, std::span<const std::shared_ptr<Stage>> earlier, const Program& program,
+                      const PlanOptions& options, FormBudget& onHost) {
+    FormBudget onDevice(options.settings.memoryLimit);
+    for (const auto& other : earlier) onDevice.add(other->onDevice->forms);
+    const bool blameModel = program.hasFixedShapes && earlier.empty();
+    stage.onDevice = Preparer(stage, options, onHost, onDevice, blameModel).prepare(program);
 }
 
 }  // namespace gyre::engine

@@ -8,7 +8,7 @@ namespace {
 
 using Direction = Queue::Direction;
 
-/// A caller that takes turns among a few buffers of its own gets a capture for each combination.
+/// Enough for a caller that alternates among a few buffers of its own: each combination needs a capture.
 constexpr size_t kRecordingsKept = 8;
 
 }  // namespace
@@ -68,7 +68,7 @@ void DeviceExecutor::run(Stage& stage, std::span<void* const> hostAddresses, Thr
     Recording& recording = recordingOf(route);
     for (size_t k = 0; k < route.legs.size(); ++k) {
         const Leg& leg = route.legs[k];
-        if (leg.middle > leg.first || leg.waits()) runOnDevice(stage, leg, recording.takes[k]);
+        if (leg.middle > leg.first || leg.waits()) runOnDevice(stage, leg, recording.captures[k]);
         runSteps(std::span(stage.steps).subspan(leg.middle, leg.end - leg.middle), pool);
     }
     for (size_t k = 0; k < plan.bases.size(); ++k) twins_[plan.bases[k]].residence = route.after[k];
@@ -121,36 +121,36 @@ Recording& DeviceExecutor::recordingOf(Route& route) {
         return recordings.front();
     }
     if (recordings.size() == kRecordingsKept) {
-        const auto isCaptured = [](const Recording::Take& take) { return take.replay != nullptr; };
-        if (std::ranges::any_of(recordings.back().takes, isCaptured)) workspace_->wait();
+        const auto isCaptured = [](const Recording::Capture& capture) { return capture.replay != nullptr; };
+        if (std::ranges::any_of(recordings.back().captures, isCaptured)) workspace_->wait();
         recordings.pop_back();
     }
-    return recordings.emplace_front(Recording{recordingKey_, std::vector<Recording::Take>(route.legs.size())});
+    return recordings.emplace_front(Recording{recordingKey_, std::vector<Recording::Capture>(route.legs.size())});
 }
 
-void DeviceExecutor::runOnDevice(Stage& stage, const Leg& leg, Recording::Take& take) {
+void DeviceExecutor::runOnDevice(Stage& stage, const Leg& leg, Recording::Capture& capture) {
     const uint64_t start = readTicks();
     std::fill_n(faults(), leg.faultingSteps.size(), DataFault{});
     for (const auto& [extent, staging] : leg.uploads) {
         if (staging) std::memcpy(staging_ + *staging, onHost(extent), extent.bytes());
     }
     // Capturing costs more than a run, so it waits until the same addresses have come a second time.
-    if (take.runs == 1 && options_.replay && leg.canBeCaptured && leg.middle > leg.first) {
-        take.replay = workspace_->queue().capture([&] { enqueue(stage, leg); });
+    if (capture.runs == 1 && options_.replay && leg.canBeCaptured && leg.middle > leg.first) {
+        capture.replay = workspace_->queue().capture([&] { enqueue(stage, leg); });
     }
-    if (take.replay) {
+    if (capture.replay) {
         workspace_->queue();
-        take.replay();
+        capture.replay();
     } else {
         enqueue(stage, leg);
     }
-    ++take.runs;
+    ++capture.runs;
 
     if (leg.waits()) workspace_->wait();
     reportFaults(stage, leg);
     for (const auto& [extent, staging] : leg.downloads)
         std::memcpy(onHost(extent), staging_ + *staging, extent.bytes());
-    // Nothing tells apart the nodes of a replay.
+    // The nodes of a replay can't be timed apart, so the leg's last step gets the time of all.
     if (options_.replay && leg.middle > leg.first) stage.steps[leg.middle - 1].ticks = readTicks() - start;
 }
 

@@ -6,7 +6,7 @@
 
 namespace gyre::engine {
 
-/// A scheduler's hand on a device: it holds the twins of the bases, knows which side has each, and runs the stages.
+/// Runs a scheduler's stages on a device. It holds the twins of the bases, and tracks which side has each base's data.
 class DeviceExecutor {
 public:
     DeviceExecutor(const Program& program, const PlanOptions& options, std::shared_ptr<DeviceWorkspace> workspace);
@@ -15,13 +15,13 @@ public:
 
     /// An input that lies on the device gets a place on the host, in `hostAddresses`. `exchange` lasts for the run.
     void begin(std::span<const TensorView> inputs, std::span<void*> hostAddresses, DeviceExchange& exchange);
-    /// Runs all but the stage's last step, and brings what that reads to the host.
+    /// Runs all but the stage's last step, and copies the last step's inputs to the host.
     void run(Stage& stage, std::span<void* const> hostAddresses, ThreadPool& pool);
-    /// For a result of forwardDynamic.
+    /// Records that a result of forwardDynamic lies on the host.
     void noteOnHost(BaseId base, size_t bytes);
     void finish(const Stage& last);
 
-    /// What it holds on the device, besides the workspace.
+    /// The bytes of the twins. The workspace isn't counted.
     size_t ownBytes() const;
 
 private:
@@ -30,7 +30,7 @@ private:
         DeviceWorkspace::Block block{};
         /// Set where the caller's tensor serves in place of the block.
         void* borrowed = nullptr;
-        /// For an input that lies on the device.
+        /// The host's copy of an input that was given on the device.
         Arena onHost{};
     };
 
@@ -39,7 +39,7 @@ private:
     Route& routeOf(DeviceStage& plan);
     void reserveMemory(const DeviceStage& plan, const Route& route);
     Recording& recordingOf(Route& route);
-    void runOnDevice(Stage& stage, const Leg& leg, Recording::Take& take);
+    void runOnDevice(Stage& stage, const Leg& leg, Recording::Capture& capture);
     void enqueue(Stage& stage, const Leg& leg);
     void reportFaults(const Stage& stage, const Leg& leg) const;
     char* onHost(const Extent& extent) const { return static_cast<char*>(hostAddresses_[extent.base]) + extent.begin; }
@@ -49,11 +49,11 @@ private:
     const Program& program_;
     const PlanOptions& options_;
     std::shared_ptr<DeviceWorkspace> workspace_;
-    /// These two are by base.
+    /// Both have an entry for each base.
     std::vector<Twin> twins_;
     std::vector<void*> addresses_;
 
-    // Of the run or the stage under way.
+    // The state of the current run or stage.
     DeviceExchange* exchange_ = nullptr;
     std::span<void* const> hostAddresses_;
     char* staging_ = nullptr;

@@ -20,7 +20,8 @@ struct Location {
     int64_t offset = 0;
 };
 
-/// Where each of the steps' pointers leads, by its own address. Those to constants and to nothing aren't listed.
+/// Maps the address of each pointer in the steps to the location that it points to. Pointers to constants, and null
+/// pointers, aren't listed.
 using Locations = std::unordered_map<void* const*, Location>;
 
 Locations locationsOf(const Stage& stage);
@@ -58,7 +59,7 @@ public:
     std::vector<std::pair<Extent, int32_t>> piecesOf(const Extent& extent) const;
 
 private:
-    /// Each lasts until the next.
+    /// Each entry's value holds from its location up to the next entry's.
     std::map<Location, int32_t> pieces_;
 };
 
@@ -78,7 +79,7 @@ struct Dataflow {
     std::vector<std::vector<std::vector<int32_t>>> sources;
 };
 
-/// Numbers from 0, joined into groups that are named after one member.
+/// Union-find over the numbers from 0 to count - 1.
 class Groups {
 public:
     explicit Groups(size_t count);

@@ -11,6 +11,7 @@ constexpr double kBytesPerMicrosecond = 10'000;
 constexpr double kCopiedBytesPerMicrosecond = 5'000;
 constexpr double kRoundTripMicroseconds = 20;
 
+/// A connected set of steps on the device.
 struct Island {
     bool isWorthTheTrip() const {
         return !bordersOnHost || hostMicroseconds > kRoundTripMicroseconds + copiedBytes / kCopiedBytesPerMicrosecond;
@@ -29,7 +30,8 @@ double hostMicroseconds(const Step& step) {
     return std::max(flops / kFlopsPerMicrosecond, bytes / kBytesPerMicrosecond);
 }
 
-/// Calls `visit(reader, its extent, position in flow.writes or kEarlier)`.
+/// Calls `visit(step, extent, source)` for each source of each input of each step. The source is a position in
+/// flow.writes, or kEarlier.
 template <typename Visit>
 void forEachLink(const DeviceStage& plan, const Dataflow& flow, const Visit& visit) {
     for (size_t reader = 0; reader < flow.sources.size(); ++reader) {

@@ -4,8 +4,8 @@
 
 namespace gyre::engine {
 
-/// Takes their nodes from the connected steps that border on the CPU's, where the CPU would be done with them before
-/// their tensors had been copied there and back.
+/// Moves small groups of steps back to the CPU. A group is a connected set of steps on the device that exchanges
+/// tensors with a step on the CPU. It moves if the CPU would compute it in less time than the copies take.
 void avoidRoundTrips(const Stage& stage, DeviceStage& plan, bool isBody);
 
 }  // namespace gyre::engine

@@ -43,7 +43,7 @@ private:
         return route_.legs.emplace_back(Leg{position, position, position});
     }
 
-    /// One whose part on the host hasn't begun.
+    /// The last leg, or a new one if the last already has steps on the host.
     Leg& openLeg() {
         Leg& leg = route_.legs.back();
         return leg.end > leg.middle ? beginLeg() : leg;

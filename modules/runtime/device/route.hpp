@@ -1,6 +1,6 @@
 #pragma once
 
-// The copies and waits of a stage. A byte crosses only when a step reads it on the side that lacks it.
+// A route is the copies and waits of a stage. A byte is copied only when a step reads it on the side that lacks it.
 
 #include "core/device.hpp"
 #include "runtime/device/exchange.hpp"
@@ -12,28 +12,28 @@
 
 namespace gyre::engine {
 
-/// Which sides hold the whole of a base. Both do while it is yet to be written.
+/// Which sides hold the whole of a base. A base that is yet to be written counts as held by both.
 struct Residence {
     bool operator==(const Residence&) const = default;
 
     size_t bytes = 0;
     bool isOnHost = true;
     bool isOnDevice = true;
-    /// The host's side needs no staging.
+    /// The host's memory is pinned, so copies need no staging.
     bool isPinned = false;
     Destination wanted = Destination::Either;
 };
 
 struct Transfer {
     Extent extent;
-    /// An offset in the pinned memory that it passes through, if any.
+    /// Where the bytes pass through the pinned staging memory, if they do.
     std::optional<size_t> staging{};
 };
 
-/// In order: the uploads, steps [first, middle) on the device, the downloads, and steps [middle, end) on the host. All
-/// that it queues is captured as one.
+/// A part of a route. In order: the uploads, steps [first, middle) on the device, the downloads, and steps [middle,
+/// end) on the host. All the work that a leg queues is one capture.
 struct Leg {
-    /// Whether the host needs something of it, or is about to reuse the pinned memory.
+    /// Whether the host must wait for the leg's work, to read its results or to reuse the pinned memory.
     bool waits() const { return !uploads.empty() || !downloads.empty() || !faultingSteps.empty(); }
 
     size_t first = 0;
@@ -41,25 +41,25 @@ struct Leg {
     size_t end = 0;
     std::vector<Transfer> uploads{};
     std::vector<Transfer> downloads{};
-    /// Their DataFaults begin the pinned memory.
+    /// The steps that may report a DataFault. Their DataFaults lie at the start of the pinned memory, in this order.
     std::vector<size_t> faultingSteps{};
     bool canBeCaptured = true;
 };
 
 /// A route's captures for one set of addresses.
 struct Recording {
-    struct Take {
+    struct Capture {
         size_t runs = 0;
         Queue::Replay replay{};
     };
 
     std::vector<const void*> addresses;
     /// One for each leg.
-    std::vector<Take> takes;
+    std::vector<Capture> captures;
 };
 
 struct Route {
-    /// `start` has one for each of DeviceStage::bases.
+    /// `start` has an entry for each of DeviceStage::bases.
     Route(const DeviceStage& plan, std::span<const Residence> start);
 
     std::vector<Residence> before;
@@ -68,7 +68,7 @@ struct Route {
     size_t stagingBytes = 0;
     /// Those of DeviceStage::bases that need their twin on the device.
     std::vector<BaseId> twins;
-    /// The latest is first.
+    /// The most recently used recording is first.
     std::list<Recording> recordings;
 };
 

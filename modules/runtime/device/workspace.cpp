@@ -12,7 +12,7 @@
 namespace gyre::engine {
 namespace {
 
-/// One of four sizes between powers of two, so that results of changing sizes share few blocks and waste little.
+/// Rounds up to one of four sizes between powers of two, so that results of changing sizes reuse a few blocks.
 size_t sizeClassOf(size_t bytes) {
     const size_t step = std::max(std::bit_floor(bytes) / 4, Device::kAlignment);
     return (std::max<size_t>(bytes, 1) + step - 1) / step * step;

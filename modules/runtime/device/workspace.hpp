@@ -24,7 +24,7 @@ public:
     /// For queueing work, which the next wait() then waits for.
     Queue& queue();
     void wait();
-    /// Before freeing memory, or after a fault.
+    /// Waits, and ignores any fault of the device. For use before freeing memory, or after a fault.
     void waitQuietly() noexcept;
 
     void* reserve(Block& block, size_t bytes);
@@ -32,13 +32,13 @@ public:
     void* arena(size_t bytes) { return reserve(arena_, bytes); }
     void* scratch(size_t bytes) { return reserve(scratch_, bytes); }
     char* staging(size_t bytes) { return static_cast<char*>(reservePinned(staging_, bytes)); }
-    /// Frees those three.
+    /// Frees the arena, the scratch memory and the staging memory.
     void release();
-    /// Those of the arena and the scratch memory.
+    /// The size of the arena and the scratch memory.
     size_t bytes() const { return arena_.capacity + scratch_.capacity; }
 
-    /// A tensor with an address on the device. It may outlive the workspace, or be dropped on any thread; its memory
-    /// then serves another.
+    /// A tensor with an address on the device. It may outlive the workspace, and be dropped on any thread. The memory
+    /// of a dropped tensor is reused for later ones.
     Tensor createTensor(DataType type, const Shape& shape);
     Tensor download(const Tensor& onDevice);
 

@@ -213,7 +213,8 @@ public:
     void enableCpuFallback(bool enabled);
     /// The threads of one forward. 0, the default, follows cv::getNumThreads(), within the process's CPU quota.
     void setNumThreads(int threads);
-    /// Limits a forward's tensors and scratch memory. 0, the default, is whatever the process may still allocate.
+    /// Limits the sum of a forward's tensors, scratch memory and packed weights. 0, the default, is whatever the
+    /// process may still allocate.
     void setMemoryLimit(std::size_t bytes);
     /// Stops each forward that takes longer than `limit`, with a CancelledError. 0, the default, is no limit.
     void setTimeLimit(std::chrono::duration<double> limit);
