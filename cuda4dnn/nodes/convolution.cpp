@@ -126,6 +126,10 @@ public:
     }
     bool takesHalf(size_t /*input*/) const override { return isHalf_; }
     bool givesHalf(size_t /*output*/) const override { return isHalf_; }
+    bool mayLeaveHalfRange() const override { return !filters_; }
+    bool roundsToHalf(size_t input) const override {
+        return isHalf_ && (input == X || input == W) && convolver_.method().kind != Kind::Direct;
+    }
 
 private:
     void enqueue(const NodeArgs& args, CudaQueue& queue) override {

@@ -4,6 +4,7 @@
 #include "cuda4dnn/nodes/makers.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 namespace gyre::cuda4dnn {
 namespace {
@@ -15,7 +16,8 @@ public:
     ElementwiseNode(const work::Elementwise& elementwise, const Site& site)
         : chain_(elementwise.steps, specsOf(elementwise, site.in), site.out[0]),
           stepCount_(elementwise.steps.size()),
-          suitsHalf_(std::all_of(elementwise.steps.begin(), elementwise.steps.end(), suitsHalf)) {
+          suitsHalf_(std::all_of(elementwise.steps.begin(), elementwise.steps.end(), suitsHalf)),
+          magnifies_(std::any_of(elementwise.steps.begin(), elementwise.steps.end(), magnifies)) {
         if (site.out[0].type != DataType::Bool) expectFloats(site.out[0]);
         for (const work::Operand& operand : elementwise.operands) operands_.emplace_back(site.device, operand);
     }
@@ -27,6 +29,7 @@ public:
     }
     bool takesHalf(size_t /*input*/) const override { return suitsHalf_; }
     bool givesHalf(size_t /*output*/) const override { return suitsHalf_; }
+    bool mayLeaveHalfRange() const override { return magnifies_; }
 
 private:
     static std::vector<TensorSpec> specsOf(const work::Elementwise& elementwise, const Inputs& in) {
@@ -42,6 +45,14 @@ private:
                (step.op >= Add && step.op <= PRelu);
     }
 
+    /// Whether the result can be many times larger than the operands.
+    static bool magnifies(const engine::ElementStep& step) {
+        using enum ElementOp;
+        constexpr std::array kMagnifying{Square, Cube, Reciprocal, Exp, Tan, Sinh, Cosh, Mul, Div, Pow};
+        if (step.op != Activate) return std::find(kMagnifying.begin(), kMagnifying.end(), step.op) != kMagnifying.end();
+        return step.activation.kind == engine::Activation::Kind::Affine && std::abs(step.activation.alpha) > 1;
+    }
+
     void enqueue(const NodeArgs& args, CudaQueue& queue) override {
         std::array<Address, ChainKernel::kMostOperands> addresses;
         for (size_t k = 0; k < operands_.size(); ++k) addresses[k] = operands_[k].address(args.in);
@@ -51,6 +62,7 @@ private:
     Chain chain_;
     size_t stepCount_;
     bool suitsHalf_;
+    bool magnifies_;
     std::vector<DeviceOperand> operands_;
 };
 
@@ -80,6 +92,7 @@ public:
         for (const work::Copy::Part& part : copy.parts) {
             if (part.shape.total() == 0) continue;
             converts_ = converts_ || part.source.spec(site.in).type != site.out[0].type;
+            readsHalves_ = part.source.spec(site.in).type == DataType::Float16;
             parts_.push_back(
                 {{site.device, part.source}, {part.shape, part.sourceStrides, part.targetStrides}, part.targetOffset});
         }
@@ -92,6 +105,7 @@ public:
     // What is cast from or to integers is often a count or an index, which float16 can't hold.
     bool takesHalf(size_t /*input*/) const override { return !converts_; }
     bool givesHalf(size_t /*output*/) const override { return !converts_; }
+    bool mayLeaveHalfRange() const override { return converts_ && !readsHalves_; }
 
 private:
     struct Part {
@@ -110,6 +124,7 @@ private:
 
     std::vector<Part> parts_;
     bool converts_ = false;
+    bool readsHalves_ = false;
 };
 
 class ResamplingNode final : public AnyPrecisionNode {

@@ -80,6 +80,7 @@ public:
     /// Rounding would make ties.
     bool takesHalf(size_t /*input*/) const override { return !kernel_.givesPosition; }
     bool givesHalf(size_t /*output*/) const override { return staysInRange_; }
+    bool mayLeaveHalfRange() const override { return !staysInRange_; }
 
 private:
     void enqueue(const NodeArgs& args, CudaQueue& queue) override {

@@ -122,6 +122,9 @@ public:
     }
     bool takesHalf(size_t /*input*/) const override { return gemm_.halfOperands; }
     bool givesHalf(size_t /*output*/) const override { return gemm_.halfOperands; }
+    /// A model's weights keep its activations in range, but a product of two activations is like a square.
+    bool mayLeaveHalfRange() const override { return a_.reads(A) && b_.reads(B); }
+    bool roundsToHalf(size_t input) const override { return gemm_.halfOperands && (input == A || input == B); }
 
 private:
     enum Input { A, B, C };

@@ -22,6 +22,21 @@ Net onGpu(Net net, Target target = DNN_TARGET_CUDA) {
     return net;
 }
 
+TEST_CASE("With the fp16 target, squares and what follows from them don't overflow", "[cuda][nets]") {
+    if (!hasGpu()) return;
+    const WithoutTuning quickly;
+    const DataType type = GENERATE(DataType::Float32, DataType::Float16);
+    const std::string how = GENERATE("Mul", "Pow", "MatMul");
+    CAPTURE(type, how);
+    Comparison model;
+    const std::string x = model.fed(randomTensor({1, 3, 4, 4}, type, 500, 800));
+    const std::string other = how == "Pow" ? model.constant(scalar(2.F).convertedTo(type)) : x;
+    const std::string square = model.node(how, {x, other});
+    const std::string moved = model.node("Tile", {square, model.constant(ints({1, 1, 1, 2}))});
+    const std::string mean = model.node("ReduceMean", {moved}, {{"axes", Ints{-1}}});
+    model.check(model.node("Div", {x, model.node("Sqrt", {mean})}), 0, DNN_TARGET_CUDA_FP16);
+}
+
 TEST_CASE("Random graphs give the CPU's results on the GPU, run directly and replayed", "[cuda][nets]") {
     if (!hasGpu()) return;
     const WithoutTuning quickly;

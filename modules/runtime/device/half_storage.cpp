@@ -1,19 +1,25 @@
 #include "runtime/device/half_storage.hpp"
 
+#include <algorithm>
+
 namespace gyre::engine {
 namespace {
 
-/// Tensors that lie on one another form a group, which is narrowed whole or not at all.
+/// Tensors that share memory form a group, which is stored as float16 whole or not at all.
 class Narrower {
 public:
-    Narrower(Stage& stage, const DeviceStage& plan)
+    Narrower(Stage& stage, const DeviceStage& plan, const Program& program)
         : stage_(stage),
           plan_(plan),
+          firstRegister_(firstRegister(program)),
           flow_(plan.footprints),
           groups_(flow_.writes.size()),
-          mustStay_(flow_.writes.size()) {}
+          mustStay_(flow_.writes.size()),
+          mayBeLarge_(flow_.writes.size()) {}
 
     void judge() {
+        for (size_t write = 0; write < flow_.writes.size(); ++write)
+            mayBeLarge_[write] = mayGiveLarge(flow_.writes[write].step);
         for (size_t step = 0; step < flow_.sources.size(); ++step) {
             for (size_t input = 0; input < flow_.sources[step].size(); ++input) judgeRead(step, input);
         }
@@ -50,6 +56,24 @@ private:
         return sources.size() == 1 ? sources[0] : Dataflow::kEarlier;
     }
 
+    /// Whether the input may hold values beyond float16's range. What an earlier stage left in a register may.
+    bool mayReadLarge(size_t step, size_t input) const {
+        if (stage_.steps[step].inputs[input].type != DataType::Float32) return false;
+        return std::ranges::any_of(flow_.sources[step][input], [&](int32_t source) -> bool {
+            if (source != Dataflow::kEarlier) return mayBeLarge_[source];
+            return plan_.footprints[step].reads[input].base >= firstRegister_;
+        });
+    }
+
+    bool mayGiveLarge(size_t step) const {
+        if (!plan_.runsOnDevice(step)) return true;
+        const BackendNode& node = *plan_.choices[step].node;
+        for (size_t input = 0; input < flow_.sources[step].size(); ++input) {
+            if (mayReadLarge(step, input) && !node.roundsToHalf(input)) return true;
+        }
+        return node.mayLeaveHalfRange();
+    }
+
     void keepSources(size_t step, size_t input) {
         for (const int32_t source : flow_.sources[step][input]) {
             if (source != Dataflow::kEarlier) mustStay_[source] = true;
@@ -59,7 +83,8 @@ private:
     void judgeRead(size_t step, size_t input) {
         const bool agrees = plan_.runsOnDevice(step) && soleSource(step, input) != Dataflow::kEarlier &&
                             stage_.steps[step].inputs[input].type == DataType::Float32 &&
-                            plan_.choices[step].node->takesHalf(input);
+                            plan_.choices[step].node->takesHalf(input) &&
+                            (!mayReadLarge(step, input) || plan_.choices[step].node->roundsToHalf(input));
         if (!agrees) keepSources(step, input);
     }
 
@@ -86,15 +111,18 @@ private:
 
     Stage& stage_;
     const DeviceStage& plan_;
+    BaseId firstRegister_;
     Dataflow flow_;
     Groups groups_;
+    /// Both have an entry for each of flow_.writes.
     std::vector<bool> mustStay_;
+    std::vector<bool> mayBeLarge_;
 };
 
 }  // namespace
 
-void storeHalves(Stage& stage, const DeviceStage& plan, Locations& locations) {
-    Narrower narrower(stage, plan);
+void storeHalves(Stage& stage, const DeviceStage& plan, const Program& program, Locations& locations) {
+    Narrower narrower(stage, plan, program);
     narrower.judge();
     narrower.retype(locations);
 }
