@@ -274,7 +274,7 @@ BackendChoice ConvLayer::initCUDA(Device& device, const Inputs& in, const Output
 }
 
 AxisMap ConvLayer::describeAxes(const Inputs& in, const Outputs& /*out*/) const {
-    return attributes_.describeAxes(in[X], in[W]);
+    return attributes_->describeAxes(in[X], in[W]);
 }
 
 std::string ConvLayer::kernelName() const {
