@@ -80,6 +80,18 @@ private:
     DataType to_;
 };
 
+/// Gives float32 X unchanged, as the unrounded value of a tensor that is float16 if `like` is.
+class UnroundedLayer final : public LayerWithoutForward {
+public:
+    MemoryShapes getMemoryShapes(const Inputs& in) const override {
+        static constexpr size_t kPrecisions[] = {1};
+        return {.outputs = {in[0]},
+                .access = {Access::Strided, Access::None},
+                .viewOffsets = {0},
+                .precisionSources = kPrecisions};
+    }
+};
+
 }  // namespace
 
 void registerCastOperators(Registry& registry) {
@@ -94,6 +106,8 @@ void registerCastOperators(Registry& registry) {
     registry.add<CastLayer>(info("Cast", "input", 6, 1));
     registry.add<CastLayer>(info("CastLike", "input target_type", 15, 1));
     registry.add<BitCastLayer>(info("BitCast", "input", 26, 0));
+    registry.add<UnroundedLayer>(
+        {.name = "Unrounded", .inputs = "X like", .types = typeSet(DataType::Float32), .domain = kInternalDomain});
 }
 
 }  // namespace gyre::engine

@@ -1,6 +1,7 @@
 // float16 models keep float32 between their nodes. Most cases square 800, which passes float16's largest value, 65504.
 
 #include <gyre/net.hpp>
+#include <gyre/stream.hpp>
 
 #include "support/catch.hpp"
 #include "support/model_builder.hpp"
@@ -133,6 +134,20 @@ TEST_CASE("Operators whose result depends on the type see float16, also where it
     CHECK_THAT(outputs[0], IsEqualTo(Tensor({1, 1}, std::vector<uint16_t>{0x3c00})));
     CHECK_THAT(outputs[1], IsEqualTo(halves({1, 1}, {1})));
     CHECK_THAT(outputs[2], IsEqualTo(floats({1, 1}, {1})));
+}
+
+TEST_CASE("A stream doesn't round the float16 values that it keeps between steps", "[float16]") {
+    const bool accumulates = GENERATE(false, true);
+    ModelBuilder model;
+    const std::string x = model.input("x", DataType::Float16, Shape{1, 1, -1});
+    const std::string square = model.node("Mul", {x, x});
+    const std::string energy =
+        accumulates ? model.node("CumSum", {square, model.constant(scalar(int64_t{2}))})
+                    : model.node("Conv", {square, model.constant(halves({1, 1, 2}, {1, 1}))}, {{"pads", Ints{1, 0}}});
+    model.output(model.node("Sqrt", {energy}));
+    Stream stream = model.load().openStream();
+    CHECK_THAT(stream.step(halves({1, 1, 1}, {600})), IsEqualTo(halves({1, 1, 1}, {600})));
+    CHECK_THAT(stream.step(halves({1, 1, 1}, {800})), IsEqualTo(halves({1, 1, 1}, {1000})));
 }
 
 TEST_CASE("An error names the types that the model has", "[float16]") {

@@ -59,6 +59,11 @@ void SegmentGraph::add(Node node) {
     model_.graph.nodes.push_back(std::move(node));
 }
 
+ValueId SegmentGraph::castUnrounded(ValueId local, DataType type) {
+    if (type != DataType::Float16) return cast(local, type);
+    return add({"Unrounded", {cast(local, DataType::Float32), constant(Tensor(type, Shape()))}, {}, kInternalDomain});
+}
+
 ValueId SegmentGraph::alongAxis(ValueId vector, size_t axis, size_t rank) {
     std::vector<int64_t> shape(rank, 1);
     shape[axis] = -1;

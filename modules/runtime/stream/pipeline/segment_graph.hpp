@@ -36,6 +36,8 @@ public:
     ValueId constant(const Tensor& tensor);
     ValueId integers(const std::vector<int64_t>& values) { return constant(Tensor({std::ssize(values)}, values)); }
     ValueId cast(ValueId local, DataType type) { return add({"Cast", {local}, {{"to", static_cast<int64_t>(type)}}}); }
+    /// Like cast, but float16 is reached without rounding, as between the nodes of the whole model.
+    ValueId castUnrounded(ValueId local, DataType type);
     /// A vector as a tensor of this rank that has its elements along one axis.
     ValueId alongAxis(ValueId vector, size_t axis, size_t rank);
     /// The indices of the positions that the segment's ticks stand for, in a value of this length.

@@ -32,6 +32,9 @@ struct RowLayout {
     bool isSplit;
 };
 
+/// Queues hold float16 values as float32, since the whole model doesn't round them between its nodes.
+bool isWidened(const TensorSpec& value) { return value.type == DataType::Float16; }
+
 }  // namespace
 
 SegmentLinks::SegmentLinks(const TracedModel& traced) : traced_(traced), places_(traced.model.values.size()) {}
@@ -69,10 +72,11 @@ Progress SegmentLinks::progressOf(ValueId value) const {
 size_t SegmentLinks::addQueue(ValueId like, Size length, Progress ready) {
     RowLayout layout(traced_.spec(like), traced_.time(like));
     layout.split.erase(layout.split.begin() + static_cast<ptrdiff_t>(layout.axis));
-    pipeline_.queues.push_back({traced_.model.values[like].name,
-                                {traced_.spec(like).type, layout.split},
-                                std::move(length),
-                                std::move(ready)});
+    pipeline_.queues.push_back(
+        {traced_.model.values[like].name,
+         {isWidened(traced_.spec(like)) ? DataType::Float32 : traced_.spec(like).type, layout.split},
+         std::move(length),
+         std::move(ready)});
     return pipeline_.queues.size() - 1;
 }
 
@@ -88,6 +92,7 @@ size_t SegmentLinks::queueOf(ValueId value) {
 
 void SegmentLinks::write(SegmentGraph& graph, ValueId local, ValueId like, SegmentOutput output) {
     const RowLayout layout(traced_.spec(like), traced_.time(like));
+    if (isWidened(traced_.spec(like))) local = graph.cast(local, DataType::Float32);
     if (layout.isSplit) local = graph.add({"Reshape", {local, graph.integers(layout.split)}});
     if (layout.axis != 0) local = graph.add({"Transpose", {local}, {{"perm", layout.permutation(true)}}});
     graph.addOutput(std::move(output), local);
@@ -114,6 +119,7 @@ ValueId SegmentLinks::read(SegmentGraph& graph, SegmentInput input, ValueId like
 
     const RowLayout layout(traced_.spec(like), traced_.time(like));
     ValueId local = graph.addInput(std::move(input), queue.name);
+    if (isWidened(traced_.spec(like))) local = graph.castUnrounded(local, DataType::Float16);
     if (layout.axis != 0) local = graph.add({"Transpose", {local}, {{"perm", layout.permutation(false)}}});
     return layout.isSplit ? graph.add({"Reshape", {local, graph.integers(layout.merged)}}) : local;
 }

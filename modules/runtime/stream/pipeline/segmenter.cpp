@@ -176,7 +176,8 @@ private:
         }
         if (window.divisor) {
             input.kind = InputKind::Corrections;
-            const ValueId factors = graph.cast(graph.addInput(input, "corrections"), traced_.spec(output).type);
+            const ValueId factors =
+                graph.castUnrounded(graph.addInput(input, "corrections"), traced_.spec(output).type);
             result = graph.add({"Mul", {result, graph.alongAxis(factors, window.axis, traced_.spec(output).rank())}});
         }
         if (window.cropBefore == 0 && window.cropAfter == 0) {
@@ -291,7 +292,7 @@ private:
         };
         graph.addOutput({OutputKind::Register, held},
                         sum.isExclusive ? graph.add({combine, {last(totals), last(terms)}}) : last(totals));
-        graph.define(node.outputs[0], graph.cast(totals, spec.type));
+        graph.define(node.outputs[0], graph.castUnrounded(totals, spec.type));
         settle(node.outputs[0], graph);
     }
 
