@@ -20,6 +20,8 @@ struct ProductInputs {
         return in.has(b.scale) ? DataType::Float32 : DataType::Int32;
     }
 
+    bool isDynamic(const Inputs& in) const { return in[a.values].type == DataType::Float32; }
+
     /// The factors that take sums to results.
     void writeScales(const Inputs& in, float aScale, int64_t firstOfB, int64_t step, std::span<float> scales) const {
         const float yScale = scaleAt(in[y.scale], 0);
@@ -59,7 +61,7 @@ public:
         }
         in.expect(at_.b.values, joined({filters, channels / groups_}, spatialSizes(w.shape)),
                   "[filters, C / group, kernel...]");
-        at_.a.checkPerTensor(in);
+        if (!at_.isDynamic(in)) at_.a.checkPerTensor(in);
         at_.y.checkPerTensor(in);
         at_.b.checkTypes(in);
         for (const size_t index : {at_.b.scale, at_.b.zeroPoint}) {
@@ -75,6 +77,7 @@ public:
             .internals = {stagedImage(channels, window).byteSize(), static_cast<size_t>(filters) * sizeof(float)},
             .access = {Access::ChannelsLast}};
         weights_.plan(in, layoutOf(w.shape, window), memory);
+        memory.internals.push_back(at_.isDynamic(in) ? static_cast<size_t>(x.total()) : 0);
         return memory;
     }
 
@@ -113,10 +116,15 @@ public:
         const int64_t filters = out[0].shape[1], pixels = std::ssize(rowOffsets_);
         auto* staged = static_cast<int16_t*>(internals[Staged]);
         auto* scales = static_cast<float*>(internals[Scales]);
-        at_.writeScales(in, scaleAt(in[at_.a.scale], 0), 0, 1, {scales, static_cast<size_t>(filters)});
+        const TensorView& x = in[at_.a.values];
+        const bool isDynamic = at_.isDynamic(in);
+        const Quantization form = isDynamic ? kernels::fitUInt8(x.as<float>(), x.total()) : at_.a.form(in);
+        if (isDynamic) kernels::quantize(x.as<float>(), form, internals[Extra], x.total());
+        const auto* bytes = static_cast<const std::byte*>(isDynamic ? internals[Extra] : x.data);
+        at_.writeScales(in, form.scale, 0, 1, {scales, static_cast<size_t>(filters)});
         if (staged_.total() != totalOf(in[0].shape, 1, in[0].rank())) std::memset(staged, 0, staged_.byteSize());
         for (int64_t image = 0; image < out[0].shape[0]; ++image) {
-            stage(in, image, staged);
+            stage(x, bytes + image * totalOf(x.shape, 1, x.rank()), form, staged);
             for (int64_t group = 0; group < layout.matrices; ++group) {
                 const int64_t column = group * layout.columns;
                 kernels::multiplyIntegers({.a = staged + group * layout.channels,
@@ -145,6 +153,7 @@ public:
     AxisMap describeAxes(const Inputs& in, const Outputs& /*out*/) const override {
         AxisMap axes = attributes_.describeAxes(windowOf(in));
         sumOverChannels(axes, at_.b.values, 1);
+        if (at_.isDynamic(in)) axes.kind = RangeFitting();
         if (in.has(at_.a.zeroPoint)) {
             if (!in.isKnown(at_.a.zeroPoint)) axes.windows.clear();
             for (SlidingWindow& window : axes.windows) window.fill = in.value(at_.a.zeroPoint);
@@ -175,14 +184,12 @@ private:
                 {columns, 1}};
     }
 
-    void stage(const Inputs& in, int64_t image, int16_t* staged) const {
-        const TensorView& x = in[at_.a.values];
+    /// `source` holds one image of x, in 8 bits.
+    void stage(const TensorSpec& x, const std::byte* source, const Quantization& form, int16_t* staged) const {
         if (x.total() == 0) return;
-        const Quantization form = at_.a.form(in);
         const Shape rows = axesOf(x.shape, 2, x.rank() - 1);
         const int64_t length = x.shape[x.rank() - 1] * x.shape[1];
         for (size_t axis = 0; axis < window_.size(); ++axis) staged += window_[axis].padBefore * staged_.strides[axis];
-        const std::byte* source = addressOf(x, image * rows.total() * length);
         Shape row = filledShape(rows.size(), 0);
         do {
             kernels::center(source, form, staged + offsetOf(row, staged_.strides), length);
@@ -212,7 +219,7 @@ public:
 
     MemoryShapes getMemoryShapes(const Inputs& in) const override {
         const Sizes sizes = sizesOf(in);
-        if (!isDynamic(in)) at_.a.checkTypes(in);
+        if (!at_.isDynamic(in)) at_.a.checkTypes(in);
         at_.b.checkTypes(in);
         at_.y.checkPerTensor(in);
         in.expectType(at_.bias, typeSet(DataType::Int32));
@@ -230,7 +237,7 @@ public:
         MemoryShapes memory{.outputs = {{at_.resultType(in), shape}},
                             .internals = {count * sizeof(int16_t), 2 * columnBytes}};
         weights_.plan(in, layoutOf(sizes), memory);
-        memory.internals.push_back(isDynamic(in) || transposeA_ ? count : 0);
+        memory.internals.push_back(at_.isDynamic(in) || transposeA_ ? count : 0);
         return memory;
     }
 
@@ -289,14 +296,14 @@ public:
     int64_t flops(const Inputs& /*in*/, const Outputs& out) const override { return 2 * out[0].total() * sizes_.depth; }
 
     AxisMap describeAxes(const Inputs& in, const Outputs& out) const override {
-        // The range of a float32 A is taken over all its rows.
-        if (isDynamic(in) || transposeA_) return {};
+        if (transposeA_) return {};
         const size_t rank = out[0].rank();
         const auto [left, right] = matMulLabels(in[at_.a.values].rank(), in[at_.b.values].rank(), rank);
         AxisMap axes{.inputs = std::vector<Labels>(in.size()), .outputs = {countedLabels(rank)}};
         axes.inputs[at_.a.values] = left;
         if (!transposeB_) axes.inputs[at_.b.values] = right;
         if (in.has(at_.bias)) axes.inputs[at_.bias] = broadcastLabels(in[at_.bias].rank(), rank);
+        if (at_.isDynamic(in)) axes.kind = RangeFitting();
         const bool isPerTensor = in[at_.a.scale].total() == 1 && in[at_.a.zeroPoint].total() == 1;
         return isPerTensor ? axes : AxisMap();
     }
@@ -307,8 +314,6 @@ private:
         int64_t rows = 1, depth = 0, columns = 1;
         ParameterSteps aScales, aZeroPoints, bScales, bZeroPoints;
     };
-
-    bool isDynamic(const Inputs& in) const { return in[at_.a.values].type == DataType::Float32; }
 
     Sizes sizesOf(const Inputs& in) const {
         for (const size_t index : {at_.a.values, at_.b.values}) {
@@ -367,7 +372,7 @@ private:
         auto* staged = static_cast<int16_t*>(args.internals[Staged]);
         auto* bytes = static_cast<uint8_t*>(args.internals[Extra]);
         if (a.total() == 0) return 1;
-        if (isDynamic(args.in)) {
+        if (at_.isDynamic(args.in)) {
             const Quantization form = kernels::fitUInt8(a.as<float>(), a.total());
             kernels::quantize(a.as<float>(), form, bytes, a.total());
             kernels::center(bytes, form, staged, a.total());
@@ -409,6 +414,11 @@ void registerIntegerProductLayers(Registry& registry) {
     registry.add<IntegerConvLayer>(
         {"QLinearConv", "x x_scale x_zero_point w w_scale w_zero_point y_scale y_zero_point B?", "y", kBytes, 10},
         kLinearInputs);
+    registry.add<IntegerConvLayer>({.name = "DynamicQuantizeConv",
+                                    .inputs = "x w w_scale w_zero_point?",
+                                    .types = kFloat32,
+                                    .domain = kInternalDomain},
+                                   ProductInputs{.a = {0}, .b = operandAt(1)});
 
     const auto addMatMul = [&](const OperatorInfo& info, const ProductInputs& at, bool isGemm = false) {
         registry.add<IntegerMatMulLayer>(info, at, isGemm);

@@ -4,7 +4,7 @@
 #include "kernels/activation.hpp"
 #include "layers/quantized/groups.hpp"
 #include "layers/quantized/operands.hpp"
-#include "layers/recurrent/options.hpp"
+#include "layers/recurrent/conventions.hpp"
 
 #include <algorithm>
 
@@ -77,6 +77,18 @@ public:
         }
         std::fill_n(args.out[Y].as<float>(), args.out[Y].total(), 0.0F);
         for (int64_t direction = 0; direction < options_.directions(); ++direction) run(args, direction, longest);
+    }
+
+    AxisMap describeAxes(const Inputs& /*in*/, const Outputs& /*out*/) const override {
+        AxisMap axes = sampleAxesOf(options_);
+        axes.kind = RangeFitting();
+        return axes;
+    }
+
+    std::optional<Recurrence> recurrence() const override {
+        Recurrence recurrence = recurrenceOf(options_);
+        recurrence.typeInput = X;
+        return recurrence;
     }
 
 private:

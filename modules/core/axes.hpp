@@ -148,6 +148,10 @@ struct FusedAttention {
 /// The node draws random numbers on this run.
 struct Randomness {};
 
+/// The node quantises input 0 by the range of all its elements. The labels, the windows and the recurrence ignore that,
+/// so they hold only to the error of quantisation.
+struct RangeFitting {};
+
 /// What an operator does to integers, for following the arithmetic that exporters do on shapes.
 enum class Arithmetic {
     None,
@@ -173,7 +177,7 @@ struct AxisMap {
     /// What the operator does along axes of input 0 that it would otherwise have to label as mixed.
     std::vector<SlidingWindow> windows{};
     std::variant<std::monostate, Regrouping, Slicing, Indexing, Joining, Counting, Measuring, Accumulation, Weighting,
-                 Triangle, FusedAttention, Randomness>
+                 Triangle, FusedAttention, Randomness, RangeFitting>
         kind{};
 
     /// An input whose elements are the sizes of these axes of output 0, or with `areRepeats` the factors by which they

@@ -63,6 +63,7 @@ Json toJson(const StreamInfo& stream) {
             {"outputs", outputs},
             {"carried_layers", stream.carriedLayers},
             {"buffered_layers", stream.bufferedLayers},
+            {"quantizing_layers", stream.quantizingLayers},
             {"equals_whole", stream.equalsWhole},
             {"takes_any_length", stream.takesAnyLength},
             {"obstacle", stream.obstacle.empty() ? Json() : Json(stream.obstacle)}};
@@ -78,6 +79,9 @@ void printStream(const StreamInfo& stream) {
     }
     for (const std::string& name : stream.carriedLayers) fmt::print("  carried   {}\n", name);
     for (const std::string& name : stream.bufferedLayers) fmt::print("  buffered  {}\n", name);
+    for (const std::string& name : stream.quantizingLayers) {
+        fmt::print("  rescaled  {}, which quantises each chunk by its own range\n", name);
+    }
     for (const StreamInfo::Output& output : stream.outputs) {
         if (output.timeAxis < 0) continue;
         fmt::print("  result    {}, with time on axis {}, at a rate of {:g} and a delay of {}\n", output.name,
@@ -86,8 +90,9 @@ void printStream(const StreamInfo& stream) {
     if (!stream.obstacle.empty()) {
         fmt::print("  with default options: {}\n", stream.obstacle);
     } else if (stream.equalsWhole) {
-        fmt::print("  chunks of {} give what the whole sequence gives\n",
-                   stream.takesAnyLength ? "any length" : "the model's length");
+        fmt::print("  chunks of {} give what the whole sequence gives{}\n",
+                   stream.takesAnyLength ? "any length" : "the model's length",
+                   stream.quantizingLayers.empty() ? "" : ", but only to the error of quantisation");
     }
 }
 

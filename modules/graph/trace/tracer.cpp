@@ -195,6 +195,9 @@ void followAxis(TracedNode& node) {
     const auto isAlongAxis = [&](size_t input, size_t axis) {
         return node.isAlong(input) && node.in(input).axis == axis;
     };
+    if (axes.as<RangeFitting>() != nullptr && (node.options.goal == TraceGoal::Batch || node.in(0).hasKeys())) {
+        throw Obstacle{fmt::format("quantises by a range that it takes across {}", node.axisName())};
+    }
     if (node.recurrence && isOnSteps(node, node.recurrence->inputs[0])) return followSteps(node);
     if (const auto* regrouping = axes.as<Regrouping>()) return followRegrouping(node, *regrouping);
     if (const auto* slicing = axes.as<Slicing>()) return followSlicing(node, *slicing);

@@ -33,6 +33,7 @@ StreamInfo describePlan(const StreamModel& owner, const StreamPlan& plan) {
     }
     for (const Node* node : plan.carried) info.carriedLayers.push_back(node->name);
     for (const Node* node : plan.buffered) info.bufferedLayers.push_back(node->name);
+    for (const Node* node : plan.quantizing) info.quantizingLayers.push_back(node->name);
     info.equalsWhole = plan.isProven;
     info.takesAnyLength = plan.takesAnyLength;
     if (plan.refusal) info.obstacle = plan.refusal->message;

@@ -86,6 +86,9 @@ void planProven(const TraceSubject& subject, const StreamRoles& roles, int64_t l
         const bool keepsPast =
             node.treatment == Treatment::Attend || (node.treatment == Treatment::Window && node.window.span > 1);
         if (keepsPast) plan.buffered.push_back(proof.facts.nodes[k].node);
+        if (node.treatment != Treatment::Timeless && proof.facts.nodes[k].axes.as<RangeFitting>() != nullptr) {
+            plan.quantizing.push_back(proof.facts.nodes[k].node);
+        }
     }
 
     const InputAxes frames(subject, roles.frames);

@@ -55,6 +55,8 @@ struct StreamPlan {
     /// The recurrent nodes that carry their state, and the nodes for which past positions are kept.
     std::vector<const Node*> carried{};
     std::vector<const Node*> buffered{};
+    /// The nodes that quantise each chunk by its own range, where the whole sequence would have one range.
+    std::vector<const Node*> quantizing{};
     /// Empty where the model runs as one program, with the state of the carried nodes exposed.
     std::optional<Pipeline> pipeline{};
     mutable Lender<PipelineWorkspace> workspaces{};

@@ -39,8 +39,10 @@ struct StreamInfo {
     /// The recurrent nodes that carry their own state, and the nodes for which the stream keeps past positions.
     std::vector<std::string> carriedLayers;
     std::vector<std::string> bufferedLayers;
-    /// Whether gyre has shown that the joined results equal those for the whole sequence. It takes a model with paired
-    /// state or independent frames at its word.
+    /// The dynamically quantised nodes that take their range from each chunk, and not from the whole sequence.
+    std::vector<std::string> quantizingLayers;
+    /// Whether gyre has shown that the joined results equal those for the whole sequence: with quantizingLayers, only
+    /// to the error of quantisation. It takes a model with paired state or independent frames at its word.
     bool equalsWhole = false;
     /// With equalsWhole: whether chunks may have any length, or only the one for which the model was exported.
     bool takesAnyLength = false;
