@@ -63,6 +63,38 @@ TEST_CASE("Streams that open, step, fork and save at once give the whole sequenc
     for (const Tensor& last : lasts) CHECK_THAT(last, IsCloseTo(expected, kTolerance));
 }
 
+TEST_CASE("Streams through convolutions run, describe themselves and flush at once", "[threads]") {
+    constexpr int64_t kChannels = 16;
+    ModelBuilder model;
+    std::string value = model.input("x", DataType::Float32, Shape{1, kChannels, -1});
+    for (int layer = 0; layer < 2; ++layer) {
+        const std::string w = model.constant(randomTensor({kChannels, kChannels, 3}, DataType::Float32, -0.2, 0.2));
+        value = model.node("Add", {value, model.node("Conv", {value, w}, {{"pads", Ints{1, 1}}})});
+    }
+    model.output(value);
+    Net net = model.load();
+    net.setNumThreads(3);
+    std::vector<Tensor> chunks;
+    for (const int64_t steps : {5, 1, 40, 5}) chunks.push_back(randomTensor({1, kChannels, steps}));
+    const auto streamed = [&] {
+        Stream stream = net.openStream();
+        std::vector<Tensor> outputs;
+        for (const Tensor& chunk : chunks) {
+            outputs.push_back(stream.step(chunk));
+            stream.describe();
+        }
+        outputs.push_back(stream.flush());
+        return outputs;
+    };
+
+    std::vector<std::vector<Tensor>> results(kCallers);
+    onThreads(kCallers, [&](int caller) { results[caller] = streamed(); });
+    const std::vector<Tensor> expected = streamed();
+    for (const std::vector<Tensor>& own : results) {
+        for (size_t k = 0; k < expected.size(); ++k) CHECK_THAT(own[k], IsCloseTo(expected[k], kTolerance));
+    }
+}
+
 TEST_CASE("Forks of one stream step together on several threads at once", "[threads]") {
     // Frames of one shape are joined into a batch, and frames of different shapes run side by side.
     const int64_t otherSteps = GENERATE(1, 2);
