@@ -6,8 +6,9 @@ namespace gyre::engine {
 
 std::span<const Pass> graphPasses() {
     // Activations come before scales, which would otherwise take their factors.
-    static constexpr std::array<Pass, 7> kPasses = {
-        {{"constants", foldConstants},
+    static constexpr std::array<Pass, 8> kPasses = {
+        {{"loops", liftLoops},
+         {"constants", foldConstants},
          {"annotate", annotate},
          {"padding", foldPadding},
          {"activations", recognizeActivations},

@@ -26,6 +26,8 @@ struct Pass {
 /// In the order in which they run.
 std::span<const Pass> graphPasses();
 
+/// Makes Scans and recurrent layers of the loops that run along an axis, and unrolls those that run over layers.
+void liftLoops(Model& model, const PassContext& context);
 void foldConstants(Model& model, const PassContext& context);
 /// Sets Value::type and Value::shape.
 void annotate(Model& model, const PassContext& context);
@@ -35,6 +37,11 @@ void recognizeLayerNorm(Model& model, const PassContext& context);
 void foldScales(Model& model, const PassContext& context);
 /// Also releases the constants that nothing reads.
 void removeDeadCode(Model& model);
+/// For streams alone: makes one node of each product with the DynamicQuantizeLinear before it.
+void joinDynamicQuantization(Model& model, const PassContext& context);
+
+/// The walk that gets furthest, of a few that give every free axis of the inputs one size.
+ModelFacts walkWithTrialSizes(const Model& model, const NodeEvaluator& evaluate);
 
 /// Calls findCaptures on every node, innermost first.
 void refreshCaptures(Graph& graph);

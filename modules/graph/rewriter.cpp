@@ -61,25 +61,33 @@ ValueId Rewriter::addConstant(const Tensor& tensor) {
     return added;
 }
 
-std::vector<ValueId> Rewriter::insert(NodeRecipe recipe, size_t outputCount) {
+ValueId Rewriter::addValue(std::string name) {
+    if (name.empty()) name = fmt::format("{}#{}", current_->graph.nodes[current_->position].name, model_.values.size());
+    usage_.emplace_back();
+    return model_.addValue(std::move(name));
+}
+
+Node Rewriter::makeNode(NodeRecipe recipe, std::vector<ValueId> outputs) const {
     const std::string& name = current_->graph.nodes[current_->position].name;
+    return engine::makeNode(registry_, name, std::move(recipe), std::move(outputs));
+}
+
+std::vector<ValueId> Rewriter::insert(NodeRecipe recipe, size_t outputCount) {
     std::vector<ValueId> outputs;
-    while (outputs.size() < outputCount)
-        outputs.push_back(model_.addValue(fmt::format("{}#{}", name, model_.values.size())));
-    usage_.resize(model_.values.size());
-    const Node& node =
-        current_->inserted.emplace_back(current_->position, makeNode(registry_, name, std::move(recipe), outputs))
-            .second;
-    countReaders(node);
-    for (const ValueId output : outputs) usage_[output] = {&node, &current_->graph};
+    while (outputs.size() < outputCount) outputs.push_back(addValue());
+    insert(makeNode(std::move(recipe), outputs));
     return outputs;
+}
+
+void Rewriter::insert(Node node) {
+    noteUsage(current_->inserted.emplace_back(current_->position, std::move(node)).second, current_->graph);
 }
 
 bool Rewriter::replace(Node& node, NodeRecipe recipe) { return replace(node, std::move(recipe), node.outputs); }
 
 bool Rewriter::replace(Node& node, NodeRecipe recipe, std::vector<ValueId> outputs) {
     try {
-        node = makeNode(registry_, node.name, std::move(recipe), std::move(outputs));
+        node = engine::makeNode(registry_, node.name, std::move(recipe), std::move(outputs));
     } catch (...) {
         caughtFault();
         return false;
@@ -96,20 +104,18 @@ const Rewriter::Usage& Rewriter::usage(ValueId value) const {
     return value == kNoValue ? kNothing : usage_[value];
 }
 
-void Rewriter::countReaders(const Node& node) {
+void Rewriter::noteUsage(const Node& node, const Graph& graph) {
     for (const ValueId input : node.inputs) {
         if (input != kNoValue) ++usage_[input].readers;
+    }
+    for (const Graph& subgraph : node.subgraphs) noteUsage(subgraph);
+    for (const ValueId output : node.outputs) {
+        if (output != kNoValue) usage_[output] = {&node, &graph, usage_[output].readers};
     }
 }
 
 void Rewriter::noteUsage(const Graph& graph) {
-    for (const Node& node : graph.nodes) {
-        countReaders(node);
-        for (const Graph& subgraph : node.subgraphs) noteUsage(subgraph);
-        for (const ValueId output : node.outputs) {
-            if (output != kNoValue) usage_[output] = {&node, &graph};
-        }
-    }
+    for (const Node& node : graph.nodes) noteUsage(node, graph);
     for (const Port& output : graph.outputs) ++usage_[output.value].readers;
 }
 
@@ -123,13 +129,13 @@ void Rewriter::visitGraph(Graph& graph, FunctionRef<void(Node&)> visit) {
         if (node.op->info.domain.empty()) visit(node);
     }
     current_ = nullptr;
-    if (state.inserted.empty()) return;
+    if (state.inserted.empty() && state.removed.empty()) return;
     std::vector<Node> merged;
     auto next = state.inserted.begin();
     for (size_t position = 0; position < graph.nodes.size(); ++position) {
         for (; next != state.inserted.end() && next->first == position; ++next)
             merged.push_back(std::move(next->second));
-        merged.push_back(std::move(graph.nodes[position]));
+        if (!std::ranges::binary_search(state.removed, position)) merged.push_back(std::move(graph.nodes[position]));
     }
     graph.nodes = std::move(merged);
 }

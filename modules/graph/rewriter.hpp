@@ -35,6 +35,7 @@ public:
     bool isRead(ValueId value) const { return usage(value).readers > 0; }
     /// With the type and shape that annotate found.
     const Value& value(ValueId id) const { return model_.values[id]; }
+    const Model& model() const { return model_; }
 
     /// Null unless the value is a constant.
     const Weight* constant(ValueId value) const;
@@ -43,10 +44,19 @@ public:
     /// A float32 constant of one element, which can't raise the rank of `operand` by broadcasting.
     std::optional<float> scalar(ValueId value, ValueId operand) const;
     ValueId addConstant(const Tensor& tensor);
+    /// A value for a node to come. By default it is named after the node being visited.
+    ValueId addValue(std::string name = {});
+    /// A node under the name of the one being visited, which is not yet in any graph.
+    Node makeNode(NodeRecipe recipe, std::vector<ValueId> outputs) const;
 
     /// Adds a node before the one being visited, in the same graph and under the same name, and gives its outputs. If
     /// the pass then gives up, the node is dead code.
     std::vector<ValueId> insert(NodeRecipe recipe, size_t outputCount = 1);
+    void insert(Node node);
+    /// Inserts a node that takes over an output of the one being visited, which must then be removed.
+    void define(ValueId output, NodeRecipe recipe) { insert(makeNode(std::move(recipe), {output})); }
+    /// Drops the node being visited, once inserted nodes give all of its outputs that are read.
+    void remove() { current_->removed.push_back(current_->position); }
     /// Gives the node another operator for the same outputs, or for these: its own in another order, with kNoValue for
     /// those to skip. The node stays as it was if the operator is missing or refuses.
     bool replace(Node& node, NodeRecipe recipe);
@@ -63,10 +73,11 @@ private:
         Graph& graph;
         size_t position = 0;
         std::list<std::pair<size_t, Node>> inserted{};
+        std::vector<size_t> removed{};
     };
 
     const Usage& usage(ValueId value) const;
-    void countReaders(const Node& node);
+    void noteUsage(const Node& node, const Graph& graph);
     void noteUsage(const Graph& graph);
     void visitGraph(Graph& graph, FunctionRef<void(Node&)> visit);
 

@@ -161,6 +161,11 @@ private:
         if (!std::ranges::all_of(body.outputs, [&](const Port& port) { return facts_.spec(port.value).present(); })) {
             return;
         }
+        // One step says nothing of the shapes of later ones if a state changes its shape.
+        for (const Recurrence::State& state : statesOf(entry)) {
+            if (facts_.shape(body.outputs[state.finalOutput].value) != facts_.shape(node.inputs[state.initialInput]))
+                return;
+        }
         entry.hasShapes = true;
         for (size_t k = 0; k < node.outputs.size(); ++k) define(node.outputs[k], {facts_.spec(body.outputs[k].value)});
         for (const Recurrence::State& state : statesOf(entry))

@@ -127,11 +127,12 @@ std::vector<WeightPtr> Compiler::fold(const Model& model, std::span<const ValueI
         if (output == kNoValue) continue;
         // The values that passes and edits add are numbered anew in each copy.
         const ValueId original = static_cast<size_t>(output) < originals.size() ? originals[output] : kNoValue;
-        if (original != kNoValue) weight = folded_[original].lock();
+        const bool isShared = original != kNoValue && original < std::ssize(model_.values);
+        if (isShared) weight = folded_[original].lock();
         if (!weight) {
             if (results.empty()) results = evaluateToWeights(node, inputs, registry_, memoryLimit);
             weight = results[position];
-            if (original != kNoValue) folded_[original] = weight;
+            if (isShared) folded_[original] = weight;
         }
         ++position;
     }

@@ -11,24 +11,6 @@ namespace {
 /// Models of pictures take most multiples of 32, and models of sound need a whole window.
 constexpr int64_t kTrialSizes[] = {64, 1024, 1};
 
-ModelFacts furthestWalk(const Model& model, const NodeEvaluator& evaluate) {
-    const auto isFree = [](const Port& port) { return port.shape && std::ranges::count(*port.shape, -1) > 0; };
-    ModelFacts best;
-    for (const int64_t size : kTrialSizes) {
-        std::vector<ValueFacts> inputs;
-        try {
-            for (const Port& port : model.graph.inputs) inputs.push_back({declaredSpec(port, size)});
-        } catch (...) {
-            caughtFault();  // too many elements for a tensor
-            continue;
-        }
-        ModelFacts facts = walkShapes(model, inputs, evaluate, ForeignCode::Skipped);
-        if (best.values.empty() || facts.nodesPassed > best.nodesPassed) best = std::move(facts);
-        if (best.failure.empty() || std::ranges::none_of(model.graph.inputs, isFree)) break;
-    }
-    return best;
-}
-
 class Annotator {
 public:
     Annotator(Model& model, const ModelFacts& facts) : model_(model), facts_(facts), varies_(model.values.size()) {}
@@ -118,8 +100,26 @@ private:
 
 }  // namespace
 
+ModelFacts walkWithTrialSizes(const Model& model, const NodeEvaluator& evaluate) {
+    const auto isFree = [](const Port& port) { return port.shape && std::ranges::count(*port.shape, -1) > 0; };
+    ModelFacts best;
+    for (const int64_t size : kTrialSizes) {
+        std::vector<ValueFacts> inputs;
+        try {
+            for (const Port& port : model.graph.inputs) inputs.push_back({declaredSpec(port, size)});
+        } catch (...) {
+            caughtFault();  // too many elements for a tensor
+            continue;
+        }
+        ModelFacts facts = walkShapes(model, inputs, evaluate, ForeignCode::Skipped);
+        if (best.values.empty() || facts.nodesPassed > best.nodesPassed) best = std::move(facts);
+        if (best.failure.empty() || std::ranges::none_of(model.graph.inputs, isFree)) break;
+    }
+    return best;
+}
+
 void annotate(Model& model, const PassContext& context) {
-    const ModelFacts facts = furthestWalk(model, context.evaluate);
+    const ModelFacts facts = walkWithTrialSizes(model, context.evaluate);
     Annotator(model, facts).run();
 }
 

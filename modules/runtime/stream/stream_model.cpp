@@ -36,8 +36,13 @@ void checkCarriedNames(const Graph& graph, const std::vector<std::string>& named
     }
 }
 
-std::shared_ptr<const Model> withoutDeadCode(const Model& source) {
-    auto model = std::make_shared<Model>(source);
+/// The model in the form in which the tracer can follow it, whatever passes are switched off.
+std::shared_ptr<const Model> prepareForStreams(const Compiler& compiler, const StreamRoles& roles) {
+    auto model = std::make_shared<Model>(compiler.model());
+    const auto foldNothing = [](const Node& /*node*/, size_t /*memoryLimit*/) { return std::vector<WeightPtr>(); };
+    const PassContext context{compiler.registry(), foldNothing, compiler.evaluator()};
+    liftLoops(*model, context);
+    if (roles.states.empty()) joinDynamicQuantization(*model, context);
     removeDeadCode(*model);
     refreshCaptures(model->graph);
     return model;
@@ -55,13 +60,18 @@ Workspace::Runner::Runner(const StreamProgram& source, const PlanOptions& option
       outputs(source.model->graph.outputs.size()) {}
 
 StreamModel::StreamModel(Setup setup, StreamRoles roles)
-    : setup_(std::move(setup)), roles_(std::move(roles)), model_(withoutDeadCode(setup_.compiler->model())) {
+    : setup_(std::move(setup)), roles_(std::move(roles)), model_(prepareForStreams(*setup_.compiler, roles_)) {
     checkCarriedNames(model_->graph, roles_.carriedNames);
 }
 
 uint64_t StreamModel::fingerprint() {
     const std::scoped_lock lock(knowledgeMutex_);
-    if (!fingerprint_) fingerprint_ = fingerprintOf(*model_);
+    if (!fingerprint_) {
+        // Saved states must outlast changes to the rewrites, so this is of the model as it was imported.
+        Model imported = setup_.compiler->model();
+        removeDeadCode(imported);
+        fingerprint_ = fingerprintOf(imported);
+    }
     return *fingerprint_;
 }
 

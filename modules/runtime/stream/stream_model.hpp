@@ -49,7 +49,7 @@ public:
     StreamModel(Setup setup, StreamRoles roles);
 
     const StreamRoles& roles() const { return roles_; }
-    /// Without dead code. Plans and states point to its nodes.
+    /// Without dead code, and with its loops lifted. Plans and states point to its nodes.
     const Model& model() const { return *model_; }
     ThreadPool& pool() const { return *setup_.pool; }
     size_t memoryLimit() const { return setup_.options.settings.memoryLimit; }

@@ -30,7 +30,9 @@ BatchLayout findBatchLayout(const TraceSubject& subject, std::span<const size_t>
                                       subject.evaluate);
         const auto hasBatch = [&](const Port& output) { return trace.values[output.value].isAlong(); };
         if (!trace.obstacle.empty() || !std::ranges::all_of(subject.model.graph.outputs, hasBatch)) {
-            likeliest.add(trace.obstacle.empty() ? "an output has no batch axis" : trace.obstacle, trace.nodes.size());
+            // Of two choices that stop at one node, the one whose shapes fit says more.
+            const size_t progress = 2 * trace.nodes.size() + (facts.failure.empty() ? 1 : 0);
+            likeliest.add(trace.obstacle.empty() ? "an output has no batch axis" : trace.obstacle, progress);
             continue;
         }
         BatchLayout layout{.inputs = std::vector<Interleaving>(subject.inputs.size())};

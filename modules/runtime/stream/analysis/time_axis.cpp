@@ -254,8 +254,11 @@ private:
         std::set<int64_t> lengths;
         for (const NodeFacts* entry : recurrent_.empty() ? clocks_ : recurrent_) {
             lengths.insert(given_.stepsOf(*entry));
-            if (*lengths.begin() < 0)
-                refuseStream(describe(*entry->node) + " has a number of steps that depends on data");
+            if (*lengths.begin() >= 0) continue;
+            refuseStream(describe(*entry->node) +
+                         (entry->node->subgraphs.empty()
+                              ? " has a number of steps that depends on data"
+                              : " has shapes that change from step to step or depend on data"));
         }
         if (lengths == std::set<int64_t>{1}) return proveOneStep();
         lengths.erase(1);
