@@ -42,8 +42,7 @@ void fuseIntoProducer(StageBuilder& builder, PendingStep& follower) {
     for (const auto& [index, link] : candidates) {
         PendingStep& producer = builder.steps[index];
         if (!absorbInto(producer, follower, link)) continue;
-        follower = std::move(producer);
-        producer.step.node = nullptr;
+        follower = std::exchange(producer, {});
         return;
     }
 }

@@ -1,6 +1,7 @@
 #include <gyre/net.hpp>
 
 #include "core/packed_forms.hpp"
+#include "support/allocations.hpp"
 #include "support/catch.hpp"
 #include "support/model_builder.hpp"
 #include "support/tensors.hpp"
@@ -98,6 +99,20 @@ TEST_CASE("A convolution whose Winograd form would pass the limit runs without t
     net.setMemoryLimit(4 * kFilterBytes);
     CHECK_THAT(run(net, {x})[0], IsCloseTo(expected, 1e-3));
     CHECK(kernelOf(net).starts_with("direct"));
+}
+
+TEST_CASE("An older plan is dropped if its packed weights don't fit beside a new plan", "[weights]") {
+    const bool isTight = GENERATE(false, true);
+    Net net = convolution().load();
+    net.setNumThreads(1);
+    net.setMemoryLimit((isTight ? 8 : 80) * kFilterBytes);
+    const Tensor small = image(24, 24);
+    run(net, {small});
+    REQUIRE(kernelOf(net) == "Winograd");
+    run(net, {image(64, 64)});
+    REQUIRE((kernelOf(net) == "Winograd") == !isTight);
+    // A run with a cached plan allocates little more than its input's copy and its result.
+    CHECK((countAllocations([&] { run(net, {small}); }) > 15) == isTight);
 }
 
 TEST_CASE("A packed form is freed with the last plan that uses it", "[weights]") {
