@@ -4,7 +4,7 @@ foreach(folder IN LISTS gyre_public_headers)
   install(DIRECTORY ${folder}/gyre TYPE INCLUDE)
 endforeach()
 install(FILES ${PROJECT_SOURCE_DIR}/LICENSE TYPE DOC RENAME copyright)
-install(FILES ${PROJECT_SOURCE_DIR}/README.md TYPE DOC OPTIONAL)
+install(FILES ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/CHANGELOG.md TYPE DOC OPTIONAL)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs ${PROJECT_SOURCE_DIR}/samples/embed TYPE DOC)
 
 # find_package. Each library has an export set of its own, since only the static one passes on its dependencies.

@@ -1,3 +1,3 @@
 find_package(nlohmann_json REQUIRED)
-target_sources(${program} PRIVATE cases/case_folder.cpp streams/sequences.cpp)
+target_sources(${program} PRIVATE cases/case_folder.cpp streams/sequence_model.cpp streams/sequences.cpp)
 target_link_libraries(${program} PRIVATE nlohmann_json::nlohmann_json)

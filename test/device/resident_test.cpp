@@ -1,7 +1,7 @@
 // Tensors that stay on the device: the caller's, and the state of streams.
 
 #include "device/test_device.hpp"
-#include "streams/sequences.hpp"
+#include "streams/sequence_model.hpp"
 #include "support/catch.hpp"
 #include "support/random_graph.hpp"
 
@@ -146,6 +146,23 @@ TEST_CASE("A stream's state stays on the device, and all streams share one captu
     CHECK(counts.bytesToHost == streams.size() * 2 * 4 * sizeof(float));
     CHECK(counts.replays == streams.size());
     CHECK(counts.allocations == 0);
+}
+
+TEST_CASE("Windows, running sums and attention stream on the device", "[device][streams]") {
+    TestDevice device;
+    SequenceModel model;
+    model.convolve(3, {{"pads", Ints{1, 1}}})
+        .then("Add", {"x"})
+        .recur()
+        .then("CumSum", {model.model.constant(scalar(2))});
+    model.then("Tanh").attend(4).convolve(4, {{"strides", Ints{2}}, {"pads", Ints{1, 1}}}, "ConvTranspose");
+    Net onCpu = model.load();
+    const Net net = device.adopt(model.load());
+    const Tensor sequence = randomSequence(30);
+    Tensor joined;
+    const Counts counts = device.countDuring([&] { joined = streamChunks(net, cutAlong(sequence, 2, 2), true); });
+    CHECK_THAT(joined, IsCloseTo(run(onCpu, {sequence})[0], 1e-4));
+    CHECK(counts.toDevice > 0);
 }
 
 TEST_CASE("Streams on the device fork, save, restore, reset and step together as on the CPU", "[device][streams]") {

@@ -49,6 +49,40 @@ TEST_CASE("States that were saved in format 1 still restore", "[streams]") {
     CHECK_THAT(stream.step(floats({1, 1, 1}, {1})), IsEqualTo(floats({1, 1, 1, 1}, {21})));
 }
 
+TEST_CASE("A state in format 1 restores for a model that cuts its input into frames", "[streams]") {
+    ModelBuilder model;
+    model.input("x", DataType::Float32, Shape{-1});
+    const Names weights = {model.constant(floats({1, 1, 2}, {1, 1})), model.constant(floats({1, 1, 1}, {0.5}))};
+    const std::string frames = model.node("Reshape", {"x", model.constant(ints({-1, 1, 2}))});
+    model.namedNode("cell", "RNN", {frames, weights[0], weights[1]}, {"y"}, {{"activations", Names{"Relu"}}});
+    model.output("y");
+    const Net net = model.load();
+    // With these options the stream saves what every stream of this model once did: h alone.
+    Stream whole = net.openStream({.carriedLayers = {"cell"}, .independentFrames = true});
+    whole.step(floats({2}, {3, 5}));
+    REQUIRE(whole.save()[engine::kStateHeaderBytes] == 1);
+    Stream stream = net.openStream();
+    stream.restore(whole.save());
+    CHECK(stream.step(floats({1}, {1})).empty());
+    CHECK_THAT(stream.step(floats({1}, {2})), IsEqualTo(floats({1, 1, 1, 1}, {7})));
+}
+
+// As for format 1. The model has every kind of state that format 2 adds, and the state is from after 9 positions.
+TEST_CASE("States that were saved in format 2 still restore", "[streams]") {
+    const std::string folder = sourcePath("test/streams/format_2/");
+    Net net = readNetFromONNX(folder + "model.onnx");
+    net.enableFusion(GENERATE(true, false));
+    const Tensor sequence = readTensor(folder + "sequence.npy");
+    const Tensor whole = run(net, {sequence})[0];
+    Stream stream = net.openStream();
+    stream.restore(folder + "after_9_positions.state");
+    CHECK(textOf(stream.save()) == readFile(folder + "after_9_positions.state"));
+    const Tensor next = stream.step(sliceAlong(sequence, 2, 9, 11));
+    const Tensor rest = joinAlong({next, stream.flush()}, 2);
+    REQUIRE(rest.shape()[2] > 11);
+    CHECK_THAT(rest, IsCloseTo(sliceAlong(whole, 2, whole.shape()[2] - rest.shape()[2], rest.shape()[2]), 1e-4));
+}
+
 TEST_CASE("A saved state knows its model, whatever the settings", "[streams]") {
     const Bytes saved = afterOneStep(decay(1)).save();
     Net same = decay(1, "Relu", "renamed");

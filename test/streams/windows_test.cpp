@@ -136,6 +136,12 @@ TEST_CASE("A stream that would carry nothing is refused, unless its frames are i
     CHECK(net.openStream({.independentFrames = true}).step(randomSequence(4)).shape()[2] == 4);
 }
 
+TEST_CASE("A free axis that the exporter has tied to one size is named as the cause", "[streams]") {
+    SequenceModel model;
+    model.then("Reshape", {model.list({kBatch, kChannels, 7})}).convolve(3);
+    CHECK_REFUSED(model.load().openStream().step(randomSequence(7)), UnsupportedError, "tied to one size by Reshape '");
+}
+
 TEST_CASE("A recurrent layer whose input takes only its length from the frames carries its state", "[streams]") {
     const int64_t length = GENERATE(-1, 3, 1);
     const auto build = [](int64_t declared) {
@@ -214,6 +220,25 @@ TEST_CASE("Causal attention streams however its mask is spelled", "[streams]") {
     SECTION("by a table") {
         weigh(model.model.node("Slice", {upperTriangle(model.list({100, 100})), model.list({0, 0}), square}));
     }
+    SECTION("by a table that is cut in two steps") {
+        const int64_t first = GENERATE(0, 1);
+        std::string table = upperTriangle(model.list({100, 100}));
+        for (const int64_t axis : {first, 1 - first})
+            table = model.model.node("Slice", {table, model.list({0}), length, model.list({axis})});
+        weigh(table);
+    }
+    SECTION("by indices that look up each position") {
+        model.value = "x";
+        const std::string positions = model.positions();
+        const auto lookUp = [&](const Ints& axes) {
+            return model.model.node("GatherND",
+                                    {positions, model.model.node("Unsqueeze", {positions, model.list(axes)})});
+        };
+        const std::string isLater = model.model.node("Greater", {lookUp({0, 2}), lookUp({1, 2})});
+        model.value = rows;
+        weigh(model.model.node("Where",
+                               {isLater, model.model.constant(scalar(-1e4F)), model.model.constant(scalar(0.F))}));
+    }
     SECTION("by the Attention operator") {
         model.then("Attention", {rows, rows}, {oneHead[0], oneHead[1], {"is_causal", 1}});
     }
@@ -228,6 +253,33 @@ TEST_CASE("Attention that sees later positions is refused", "[streams]") {
     const std::string rows = fused.then("Transpose", {}, {{"perm", Ints{0, 2, 1}}}).value;
     fused.then("Attention", {rows, rows}, {{"q_num_heads", 1}, {"kv_num_heads", 1}});
     CHECK_REFUSED(fused.load().openStream().step(randomSequence(1)), UnsupportedError, "Attention '", "later ones");
+}
+
+TEST_CASE("A mask that is computed from a frame streams unless it can reveal later positions", "[streams]") {
+    const bool reveals = GENERATE(false, true);
+    SequenceModel model;
+    const std::string keys = model.positions();
+    const std::string isLater =
+        model.model.node("Greater", {keys, model.model.node("Unsqueeze", {keys, model.list({1})})});
+    const std::string isHidden =
+        model.model.node(reveals ? "And" : "Or", {isLater, model.model.input("flags", DataType::Bool, Shape{-1})});
+    const std::string rows = model.then("Transpose", {}, {{"perm", Ints{0, 2, 1}}}).value;
+    model.value = model.model.node(
+        "Where", {isHidden, model.model.constant(scalar(-1e9F)), model.model.node("MatMul", {rows, "x"})});
+    Net net = model.then("Softmax").then("MatMul", {rows}).load();
+    const std::vector<Tensor> whole = {randomSequence(4), ints({0, 1, 0, 0}).convertedTo(DataType::Bool)};
+    Stream stream = net.openStream({.frames = {"x", "flags"}});
+    std::vector<Tensor> outputs;
+    const auto step = [&](int64_t first) {
+        stream.step({sliceAlong(whole[0], 2, first, 2), sliceAlong(whole[1], 0, first, 2)}, outputs);
+    };
+    if (reveals) {
+        CHECK_REFUSED(step(0), UnsupportedError, "later ones");
+        return;
+    }
+    step(0);
+    step(2);
+    CHECK_THAT(outputs[0], IsCloseTo(sliceAlong(run(net, whole)[0], 1, 2, 2), 1e-5));
 }
 
 TEST_CASE("Only attention without a window keeps more as the sequence goes on", "[streams]") {

@@ -88,19 +88,27 @@ void sliceAxis(TracedNode& node, const Bounds& bounds) {
     node.out(0) = {Dependence::Along, input.axis, 1, kept};
 }
 
-/// The axes that are cut to the length become the traced axis. With two of them, the later one counts keys.
-void sliceTable(TracedNode& node, std::vector<Bounds> cuts) {
-    if (node.options.goal == TraceGoal::Batch || cuts.empty() || cuts.size() > 2) node.refuseLengthUse();
+/// The axes that are cut to the length become the traced axis, beside the one that input 0 may have already. Of two
+/// such axes, the later one counts keys.
+void sliceTable(TracedNode& node, const std::vector<Bounds>& cuts) {
+    const AxisFacts& input = node.in(0);
+    if (node.options.goal == TraceGoal::Batch || cuts.empty() || input.hasKeys() || input.outer != 1)
+        node.refuseLengthUse();
     node.requireFreeTime();
-    std::ranges::sort(cuts, {}, &Bounds::axis);
-    const Size length = cuts[0].end - cuts[0].start;
+    const Size length = input.isAlong() ? input.length : cuts[0].end - cuts[0].start;
+    std::vector<size_t> axes(input.isAlong() ? 1 : 0, input.axis);
     for (const Bounds& cut : cuts) {
         const bool countsUp = cut.step == 1 && cut.start.isConstant() && cut.start.at(0) >= 0 && cut.end.grows();
-        if (!countsUp || cut.end - cut.start != length) node.refuseLengthUse();
+        if (!countsUp || cut.end - cut.start != length || axes.size() == 2) node.refuseLengthUse();
+        axes.push_back(cut.axis);
     }
-    node.result = {Treatment::Table, length};
-    const Origin origin = node.in(0).dependence == Dependence::None ? Origin::Positions : Origin::Data;
-    node.out(0) = {Dependence::Along, cuts[0].axis, 1, length, origin, cuts.size() == 2 ? cuts[1].axis : kNoPosition};
+    std::ranges::sort(axes);
+    const size_t keyAxis = axes.size() == 2 ? axes[1] : kNoPosition;
+    node.result = {.treatment = Treatment::Table,
+                   .ticks = length,
+                   .keyInputs = input.isAlong() && input.axis == keyAxis ? 1U : 0U};
+    const Origin origin = input.dependence == Dependence::None ? Origin::Positions : Origin::Data;
+    node.out(0) = {Dependence::Along, axes[0], 1, length, origin, keyAxis};
 }
 
 /// Whether each index into the traced axis of input 0 is that of the position at which it lies in input 1.
@@ -123,15 +131,16 @@ bool looksUpOwnPosition(const TracedNode& node, const Indexing& indexing) {
 
 void followSlicing(TracedNode& node, const Slicing& slicing) {
     const AxisFacts& input = node.in(0);
-    std::vector<Bounds> cuts;
+    std::vector<Bounds> ofTime;
+    std::vector<Bounds> toLength;
     for (const Bounds& bounds : boundsOf(node, slicing)) {
         const bool isTraced = input.isAlong() && (bounds.axis == input.axis || bounds.axis == input.keyAxis);
-        if (!isTraced && bounds.start.isConstant() && bounds.end.isConstant()) continue;
-        if (input.isAlong() && !isTraced) node.refuseLengthUse();
-        if (!isTraced || !keepsAll(node, bounds)) cuts.push_back(bounds);
+        if (isTraced && !keepsAll(node, bounds)) ofTime.push_back(bounds);
+        if (!isTraced && !(bounds.start.isConstant() && bounds.end.isConstant())) toLength.push_back(bounds);
     }
-    if (!input.isAlong()) return sliceTable(node, cuts);
-    if (!cuts.empty()) return sliceAxis(node, cuts[0]);
+    if (!ofTime.empty() && !toLength.empty()) node.refuseLengthUse();
+    if (!ofTime.empty()) return sliceAxis(node, ofTime[0]);
+    if (!input.isAlong() || !toLength.empty()) return sliceTable(node, toLength);
     node.result = {Treatment::Pointwise, input.length};
     node.out(0) = input;
 }

@@ -44,6 +44,12 @@ const NodeFacts* findEntry(const ModelFacts& facts, const Node* node) {
     return found == facts.nodes.end() ? nullptr : &*found;
 }
 
+std::vector<AxisChoice> expectFew(std::vector<AxisChoice> choices) {
+    if (choices.size() > InputAxes::kMostChoices)
+        refuseStream("the frames have too many axes that could be time: name them");
+    return choices;
+}
+
 /// Also counts it as a failure if a recurrent node gets no steps.
 ModelFacts walkWithSteps(const TraceSubject& subject) {
     ModelFacts facts = subject.walk();
@@ -60,7 +66,7 @@ public:
         : subject_(std::move(subject)), roles_(roles), frames_(subject_, roles.frames), likelyProbe_(likelyProbe) {}
 
     TimeProof find() {
-        const std::vector<AxisChoice> choices = timeCandidates(frames_, roles_);
+        const std::vector<AxisChoice> choices = expectFew(timeCandidates(frames_, roles_));
         const std::optional<AxisChoice> lengthened = walkAsGiven(choices);
         findRecurrentNodes();
         for (const AxisChoice& choice : choices) {
@@ -145,12 +151,14 @@ private:
     }
 
     /// Empty if the model takes no other length along these axes.
-    std::optional<Candidate> tryAxes(const AxisChoice& choice) const {
+    std::optional<Candidate> tryAxes(const AxisChoice& choice) {
         std::optional<Candidate> best;
+        LikeliestObstacle failure;
         for (const int64_t probe : probesFor(choice)) {
             if (best && (best->holds() || probe >= kLongProbes[0])) break;
             const std::optional<TraceSubject> subject = resized(choice, probe);
             Candidate candidate{{choice, true, probe, subject ? walkWithSteps(*subject) : ModelFacts()}};
+            failure.add(candidate.proof.facts.failure, candidate.proof.facts.nodesPassed);
             if (!subject || !candidate.proof.facts.failure.empty()) continue;
             trace(candidate.proof, frames_.commonLength(choice), TraceGoal::FreeTime);
             for (const NodeFacts* before : recurrent_) {
@@ -165,6 +173,7 @@ private:
                                   candidate.proof.trace.nodes.size() > best->proof.trace.nodes.size();
             if (isBetter) best = std::move(candidate);
         }
+        if (!best) tied_ = failure.text();
         return best;
     }
 
@@ -226,6 +235,10 @@ private:
                 kIndependent);
         }
         if (unusual.size() == 1) refuseStream(fmt::format("{}; {}", unusual[0]->proof.trace.obstacle, kIndependent));
+        if (!tied_.empty() && subject_.model.graph.inputs[roles_.frames[0]].shape) {
+            refuseStream(
+                fmt::format("it declares a free axis, but is tied to one size by {}; {}", tied_, kIndependent));
+        }
         failUnsupported(
             "a stream of this model would carry nothing from step to step: it exposes no state, has no recurrent "
             "layer, "
@@ -296,10 +309,7 @@ private:
             }
             if (std::ranges::count(shape, steps) == 0) axes[k].push_back(kNoPosition);
         }
-        std::vector<AxisChoice> choices = frames_.choices(axes);
-        if (choices.size() > InputAxes::kMostChoices)
-            refuseStream("the frames have too many axes that could be time: name them");
-        return choices;
+        return expectFew(frames_.choices(axes));
     }
 
     std::vector<const Node*> carriedInOneStep() const {
@@ -376,6 +386,8 @@ private:
     std::vector<const NodeFacts*> onConstants_;
     /// The choices of axes along which the model really takes other lengths.
     std::vector<Candidate> candidates_;
+    /// Why the model takes no other length along an axis that it declares as free, or "".
+    std::string tied_;
 };
 
 }  // namespace
@@ -396,10 +408,7 @@ std::vector<AxisChoice> timeCandidates(const InputAxes& frames, const StreamRole
                                          fmt::format("the time axis of '{}'", frames.name(k)));
         std::erase_if(own, [&](size_t axis) { return axis != named; });
     }
-    std::vector<AxisChoice> choices = frames.choices(axes);
-    if (choices.size() > InputAxes::kMostChoices)
-        refuseStream("the frames have too many axes that could be time: name them");
-    return choices;
+    return frames.choices(axes);
 }
 
 std::string obstacleToCarrying(const NodeFacts& entry, const std::vector<bool>& changes) {

@@ -69,8 +69,11 @@ ObservedTime observeTime(const TraceSubject& subject, const StreamRoles& roles, 
                          const ModelFacts& facts) {
     const InputAxes frames(subject, roles.frames);
     ObservedTime found;
-    for (const AxisChoice& choice : timeCandidates(frames, roles)) {
-        ModelFacts doubled = frames.resized(choice, 1, 2).walk();
+    const std::vector<AxisChoice> choices = timeCandidates(frames, roles);
+    if (choices.size() > InputAxes::kMostChoices) return found;
+    for (const AxisChoice& choice : choices) {
+        ModelFacts doubled =
+            walkShapes(subject.model, frames.resized(choice, 1, 2).inputs, subject.evaluate, ForeignCode::Skipped);
         bool keepsState = doubled.failure.empty();
         for (size_t state = 0; state < sources.size(); ++state) {
             const ValueId next = subject.model.graph.outputs[sources[state]].value;

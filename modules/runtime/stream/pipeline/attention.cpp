@@ -1,6 +1,5 @@
 // The trace has shown that each score is one function of its query, its key and their positions. Exporters spell masks
-// in too many ways to recognise, so what that function hides is found by running it, on keys and queries that are all
-// alike.
+// in too many ways to recognise, so what that function hides is found by running it on made-up data.
 
 #include "runtime/stream/pipeline/attention.hpp"
 
@@ -21,36 +20,48 @@ constexpr int64_t kNearPositions = 48;
 /// Where a few rows of scores show how far back a query sees. The first that the model's tables allow is used.
 constexpr int64_t kFarPositions[] = {8192, 1024, 256};
 constexpr int64_t kFarRows = 4;
+constexpr size_t kMostSampleBytes = size_t{256} << 20;
+
+/// The made-up data. A mask may be computed from the frames, as from a flag for padding or the number of a document.
+enum class Pattern : uint8_t { Ones, Zeros, Runs };
+constexpr int64_t kRunLength = 3;
 
 /// A local value with an axis of queries and one of keys.
 struct Grid {
+    enum class Kind : uint8_t { Scores, Weights, Flags };
+
     ValueId local;
     size_t queryAxis;
     size_t keyAxis;
-    /// Weights hide a key by being 0, and scores by being far below the others.
-    bool holdsWeights;
+    Kind kind;
 };
 
-/// For each query, the first and the last key that it sees in any head of any sample.
+/// For each query, the range of keys that it sees in any head of any sample. It is reversed if there are none.
 using Sight = std::vector<RowRange>;
+
+/// Widens `seen` by the keys that one row of a grid doesn't hide.
+void addRow(const std::vector<double>& row, Grid::Kind kind, RowRange& seen) {
+    // A softmax makes equal weights, or NaN, of a row that is masked whole. The scores show such a row for what it is.
+    const auto differs = [&](double weight) { return weight < row[0] || weight > row[0]; };
+    if (kind == Grid::Kind::Weights && std::ranges::none_of(row, differs)) return;
+    const double lowest = std::max(std::ranges::max(row), 0.0) - kMaskingGap;
+    for (int64_t key = 0; key < std::ssize(row); ++key) {
+        const bool isHidden = kind == Grid::Kind::Scores ? row[key] < lowest : row[key] == 0;
+        if (!isHidden) seen = {std::min(seen.first, key), std::max(seen.last, key + 1)};
+    }
+}
 
 void addSight(const Tensor& tensor, const Grid& grid, Sight& sight) {
     const Shape& shape = tensor.shape();
     const int64_t keyStride = totalOf(shape, grid.keyAxis + 1, shape.size());
     const int64_t queryStride = totalOf(shape, grid.queryAxis + 1, shape.size());
     const int64_t keys = shape[grid.keyAxis];
-    const Tensor wide = tensor.convertedTo(DataType::Float64);
-    for (int64_t row = 0; row < tensor.total() / keys; ++row) {
-        const int64_t first = row / keyStride * keyStride * keys + row % keyStride;
-        const double* values = wide.data<double>() + first;
-        double best = -HUGE_VAL;
-        for (int64_t key = 0; key < keys; ++key) best = std::max(best, values[key * keyStride]);
-        RowRange& seen = sight[first / queryStride % shape[grid.queryAxis]];
-        for (int64_t key = 0; key < keys; ++key) {
-            const double value = values[key * keyStride];
-            if (grid.holdsWeights ? value == 0 : value < best - kMaskingGap) continue;
-            seen = {std::min(seen.first, key), std::max(seen.last, key + 1)};
-        }
+    const std::vector<double> values = tensor.convertedTo(DataType::Float64).toVector<double>();
+    std::vector<double> row(static_cast<size_t>(keys));
+    for (int64_t index = 0; index < tensor.total() / keys; ++index) {
+        const int64_t first = index / keyStride * keyStride * keys + index % keyStride;
+        for (int64_t key = 0; key < keys; ++key) row[key] = values[first + key * keyStride];
+        addRow(row, grid.kind, sight[first / queryStride % shape[grid.queryAxis]]);
     }
 }
 
@@ -63,14 +74,18 @@ public:
           pipeline_(pipeline),
           scheduler_(programOf(graph), {}) {}
 
-    Sight sightOf(RowRange queries) {
-        std::vector<Tensor> inputs;
-        for (const SegmentInput& input : segment_.inputs) inputs.push_back(sampleFor(input, input.rowsOf(queries)));
-        const std::vector<TensorView> views(inputs.begin(), inputs.end());
-        std::vector<Tensor> results(grids_.size());
-        scheduler_.run(views, results, ThreadPool::serial());
+    /// Over these patterns together.
+    Sight sightOf(RowRange queries, std::initializer_list<Pattern> patterns) {
         Sight sight(static_cast<size_t>(queries.size()), {kEndless, 0});
-        for (size_t k = 0; k < grids_.size(); ++k) addSight(results[k], grids_[k], sight);
+        for (const Pattern pattern : patterns) {
+            std::vector<Tensor> inputs;
+            for (const SegmentInput& input : segment_.inputs)
+                inputs.push_back(sampleFor(input, input.rowsOf(queries), pattern));
+            const std::vector<TensorView> views(inputs.begin(), inputs.end());
+            std::vector<Tensor> results(grids_.size());
+            scheduler_.run(views, results, ThreadPool::serial());
+            for (size_t k = 0; k < grids_.size(); ++k) addSight(results[k], grids_[k], sight);
+        }
         return sight;
     }
 
@@ -81,7 +96,7 @@ private:
         return graph.compile(outputs, {});
     }
 
-    Tensor sampleFor(const SegmentInput& input, RowRange rows) const {
+    Tensor sampleFor(const SegmentInput& input, RowRange rows, Pattern pattern) const {
         using Kind = SegmentInput::Kind;
         if (input.kind == Kind::Positions) {
             Tensor positions(DataType::Int64, {rows.size()});
@@ -92,9 +107,15 @@ private:
                           : input.kind == Kind::Register ? pipeline_.registers[input.index].spec
                                                          : pipeline_.queues[input.index].row;
         if (input.kind == Kind::Rows) spec = {spec.type, shapeOfRows(spec, rows.size())};
-        Tensor ones(DataType::UInt8, spec.shape);
-        std::fill_n(ones.data<uint8_t>(), ones.total(), 1);
-        return ones.convertedTo(spec.type);
+        checkMemory(spec.byteSize(), kMostSampleBytes);
+        Tensor sample(DataType::UInt8, spec.shape);
+        const int64_t count = input.kind == Kind::Rows ? rows.size() : 1;
+        for (int64_t row = 0; row < count; ++row) {
+            const bool isSet =
+                pattern == Pattern::Runs ? (rows.first + row) / kRunLength % 2 == 0 : pattern == Pattern::Ones;
+            std::fill_n(sample.data<uint8_t>() + row * (sample.total() / count), sample.total() / count, isSet ? 1 : 0);
+        }
+        return sample.convertedTo(spec.type);
     }
 
     const Segment& segment_;
@@ -109,9 +130,11 @@ int64_t findReach(MaskTest& test, int64_t nearReach) {
     for (const int64_t end : kFarPositions) {
         Sight sight;
         try {
-            sight = test.sightOf({end - kFarRows, end});
+            sight = test.sightOf({end - kFarRows, end}, {Pattern::Ones});
+            if (sight[0].first > 0)
+                sight = test.sightOf({end - kFarRows, end}, {Pattern::Ones, Pattern::Zeros, Pattern::Runs});
         } catch (...) {
-            caughtFault();  // past the end of a table of positions
+            caughtFault();  // past the end of a table of positions, or too large
             continue;
         }
         const int64_t reach = end - sight.back().first;
@@ -143,7 +166,7 @@ Grid addFusedAttention(SegmentGraph& graph, size_t index, const TracedModel& tra
         mask = given == kNoValue ? isPast : graph.add({"Where", {isPast, mask, graph.constant(hidden)}});
     }
     const size_t rank = std::max<size_t>(given == kNoValue ? 0 : traced.spec(given).rank(), 2);
-    const Grid grid{mask, rank - 2, rank - 1, type == DataType::Bool};
+    const Grid grid{mask, rank - 2, rank - 1, type == DataType::Bool ? Grid::Kind::Flags : Grid::Kind::Scores};
     graph.add(std::move(node));
     return grid;
 }
@@ -151,13 +174,13 @@ Grid addFusedAttention(SegmentGraph& graph, size_t index, const TracedModel& tra
 std::vector<Grid> addProduct(SegmentGraph& graph, size_t index, const TracedModel& traced) {
     graph.compute(index);
     std::vector<Grid> grids;
-    const auto addGrid = [&](ValueId value, bool holdsWeights) {
-        grids.push_back({graph.require(value), traced.time(value).axis, traced.time(value).keyAxis, holdsWeights});
+    const auto addGrid = [&](ValueId value, Grid::Kind kind) {
+        grids.push_back({graph.require(value), traced.time(value).axis, traced.time(value).keyAxis, kind});
     };
     for (const ValueId input : traced.entry(index).node->inputs) {
         if (input == kNoValue || !traced.time(input).hasKeys()) continue;
-        addGrid(input, true);
-        for (const ValueId scores : traced.time(input).scores) addGrid(scores, false);
+        addGrid(input, Grid::Kind::Weights);
+        for (const ValueId scores : traced.time(input).scores) addGrid(scores, Grid::Kind::Scores);
     }
     return grids;
 }
@@ -171,7 +194,8 @@ void addAttention(SegmentGraph& graph, size_t index, const TracedModel& traced, 
                   isFused ? std::vector{addFusedAttention(graph, index, traced)} : addProduct(graph, index, traced),
                   traced, pipeline);
 
-    const Sight sight = test.sightOf({0, std::min(kNearPositions, graph.segment.ticks.at(traced.proof.probe))});
+    const Sight sight = test.sightOf({0, std::min(kNearPositions, graph.segment.ticks.at(traced.proof.probe))},
+                                     {Pattern::Ones, Pattern::Zeros, Pattern::Runs});
     int64_t nearReach = 1;
     for (int64_t query = 0; query < std::ssize(sight); ++query) {
         if (sight[query].last > query + 1 || sight.size() < 2)

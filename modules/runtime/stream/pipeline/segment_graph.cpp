@@ -247,9 +247,10 @@ ValueId SegmentGraph::count(size_t index, Role role) {
 ValueId SegmentGraph::table(size_t index, Role role) {
     const NodeFacts& entry = traced_.entry(index);
     const AxisFacts& time = traced_.time(entry.node->outputs[0]);
+    const AxisFacts& source = traced_.time(entry.node->inputs[0]);
     ValueId result = slice(index, inputFor(index, 0, role), 0, 1);
     for (const size_t axis : {time.axis, time.keyAxis}) {
-        if (axis == kNoPosition) continue;
+        if (axis == kNoPosition || (source.isAlong() && axis == source.axis)) continue;
         const int64_t start = std::ranges::find(entry.axes.as<Slicing>()->ranges, axis, &Slicing::Range::axis)->start;
         const ValueId rows =
             add({"Add", {positions(axis == time.keyAxis ? Role::Keys : role, time.length), integers({start})}});
