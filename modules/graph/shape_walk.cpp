@@ -119,6 +119,10 @@ private:
             shapes = layer.getMemoryShapes(in);
         } catch (const ValueNeeded&) {
             return std::nullopt;
+        } catch (const std::exception& error) {
+            // A user's layer may refuse a trial shape with an exception of any type.
+            if (!node.op->info.isRandom) throw;
+            failInput("{}", error.what());
         }
         std::vector<TensorView> outputs;
         const uint64_t narrowed = widening.narrowedOutputs(shapes);

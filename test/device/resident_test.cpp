@@ -205,7 +205,8 @@ TEST_CASE("A stream whose only output is state gives a copy of it", "[device][st
     TestDevice device;
     ModelBuilder model;
     const std::string x = model.input("x", DataType::Float32, Shape{1});
-    model.output(model.node("Add", {x, model.input("sum", DataType::Float32, Shape{2})}), DataType::Float32, Shape{2});
+    model.namedNode("", "Add", {x, model.input("sum", DataType::Float32, Shape{2})}, {"next_sum"});
+    model.output("next_sum", DataType::Float32, Shape{2});
     Stream stream = device.adopt(model.load()).openStream();
     for (const float sum : {1, 2, 3, 4}) CHECK_THAT(stream.step(floats({1}, {1})), IsEqualTo(floats({2}, {sum, sum})));
 }

@@ -101,6 +101,18 @@ TEST_CASE("Branches that meet again must end at one length", "[streams]") {
                   "need 6");
 }
 
+TEST_CASE("A constant before a sequence that is still to come survives saving", "[streams]") {
+    SequenceModel model;
+    model.value =
+        model.model.node("Concat", {model.weight({kBatch, kChannels, 3}), model.convolve(6).value}, {{"axis", 2}});
+    Net net = model.convolve(5).load();
+    const Tensor sequence = randomSequence(12);
+    Stream stream = net.openStream();
+    stream.step(sliceAlong(sequence, 2, 0, 3));
+    stream.restore(stream.save());
+    CHECK_THAT(stream.step(sliceAlong(sequence, 2, 3, 9)), IsCloseTo(run(net, {sequence})[0], 1e-5));
+}
+
 TEST_CASE("A failed step leaves the buffers as they were", "[streams]") {
     ModelBuilder model;
     model.input("ids", DataType::Int64, Shape{1, 1, -1});

@@ -205,7 +205,9 @@ private:
             return traced_.spec(part).total() == 0 ? 0 : traced_.spec(part).shape[axis];
         };
         queueOf(*sequence);
+        // The parts before the sequence are written all at once, so not before the sum below counts all of them.
         Progress ready = links_.progressOf(*sequence);
+        ready.earliest = std::max(ready.earliest, ready.amount.firstReaching(0));
         for (const ValueId part : std::span(node.inputs.begin(), sequence)) {
             ready = {ready.amount + rowsOf(part),
                      std::max(ready.earliest, prerequisites_[traced_.resolve(part)].earliest)};
