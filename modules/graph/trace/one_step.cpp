@@ -23,6 +23,16 @@ struct Marks {
 
 bool includes(AxisMask mask, size_t axis) { return axis < Shape::kMaxRank && (mask >> axis & 1) != 0; }
 
+/// Whether a node that makes one position of `size` positions along an axis would give others for longer frames. Unless
+/// the axis is certain to become the steps, a reduction or a window over a whole picture doesn't count.
+bool shortens(const AxisMap& axes, size_t axis, int64_t size, bool isCertain) {
+    const SlidingWindow* window = axes.windowAlong(axis);
+    const bool framesEvenly =
+        window != nullptr && window->span == size && window->stride == size && window->padBefore == 0;
+    const bool isOnLine = axes.as<Slicing>() != nullptr || (window != nullptr && axes.outputs[0].size() <= 3);
+    return size > 1 && !framesEvenly && (isCertain || isOnLine);
+}
+
 class OneStepTracer {
 public:
     OneStepTracer(const ModelFacts& facts, std::span<const Node* const> carried)
@@ -202,26 +212,28 @@ AxisMask unitAxes(const Shape& shape) {
 
 const Node* findShorteningNode(const ModelFacts& facts, const NodeFacts& recurrent) {
     ValueId value = recurrent.node->inputs[recurrent.recurrence->inputs[0].position];
-    size_t axis = resolveAxis(recurrent.recurrence->inputs[0].stepAxis, facts.spec(value).rank());
+    AxisMask axes = 1U << resolveAxis(recurrent.recurrence->inputs[0].stepAxis, facts.spec(value).rank());
+    bool isCertain = true;
     for (auto entry = facts.nodes.rbegin(); entry != facts.nodes.rend(); ++entry) {
         const Node& node = *entry->node;
         const auto output = static_cast<size_t>(std::ranges::find(node.outputs, value) - node.outputs.begin());
-        if (output >= std::min(node.outputs.size(), entry->axes.outputs.size())) continue;
-        const Labels& labels = entry->axes.outputs[output];
-        const int64_t label = axis < labels.size() ? labels[axis] : kMixed;
-        if (label == kMixed) {
-            const Shape& before = facts.shape(node.inputs[0]);
-            const SlidingWindow* window = entry->axes.windowAlong(axis);
-            const bool framesEvenly = window != nullptr && window->span == window->stride &&
-                                      window->span == before[axis] && window->padBefore == 0;
-            return before.size() == facts.spec(value).rank() && before[axis] > 1 && !framesEvenly ? &node : nullptr;
+        if (output == node.outputs.size()) continue;
+        const auto data = std::ranges::find_if(
+            node.inputs, [&](ValueId input) { return input != kNoValue && !facts.values[input].known; });
+        if (data == node.inputs.end()) break;
+        const Shape& before = facts.shape(*data);
+        AxisMask sources = entry->axes.as<Regrouping>() != nullptr ? unitAxes(before) : 0;
+        isCertain = isCertain && entry->axes.as<Regrouping>() == nullptr;
+        for (size_t axis = 0; axis < before.size(); ++axis) {
+            const int64_t label = entry->axes.inputLabel(static_cast<size_t>(data - node.inputs.begin()), axis);
+            if (includes(axes, entry->axes.outputAxis(output, label))) sources |= 1U << axis;
+            const bool staysInPlace =
+                label == kMixed && includes(axes, axis) && before.size() == facts.spec(value).rank();
+            if (staysInPlace && !entry->axes.outputs.empty() && shortens(entry->axes, axis, before[axis], isCertain))
+                return &node;
+            if (staysInPlace && before[axis] == 1) sources |= 1U << axis;
         }
-        for (size_t k = 0; k < std::min(node.inputs.size(), entry->axes.inputs.size()); ++k) {
-            const size_t source = axisLabelled(entry->axes.inputs[k], label);
-            if (node.inputs[k] == kNoValue || source == kNoPosition || facts.values[node.inputs[k]].known) continue;
-            std::tie(value, axis) = std::pair(node.inputs[k], source);
-            break;
-        }
+        std::tie(value, axes) = std::pair(*data, sources);
     }
     return nullptr;
 }
