@@ -227,8 +227,9 @@ const Node* findShorteningNode(const ModelFacts& facts, const NodeFacts& recurre
         for (size_t axis = 0; axis < before.size(); ++axis) {
             const int64_t label = entry->axes.inputLabel(static_cast<size_t>(data - node.inputs.begin()), axis);
             if (includes(axes, entry->axes.outputAxis(output, label))) sources |= 1U << axis;
-            const bool staysInPlace =
-                label == kMixed && includes(axes, axis) && before.size() == facts.spec(value).rank();
+            const bool keepsPlace =
+                before.size() == facts.spec(value).rank() || entry->axes.windowAlong(axis) != nullptr;
+            const bool staysInPlace = label == kMixed && includes(axes, axis) && keepsPlace;
             if (staysInPlace && !entry->axes.outputs.empty() && shortens(entry->axes, axis, before[axis], isCertain))
                 return &node;
             if (staysInPlace && before[axis] == 1) sources |= 1U << axis;
