@@ -206,6 +206,9 @@ TEST_CASE("The fused layer broadcasts its states and takes no steps, as the Loop
     CHECK(lifted(model, inputs(1, 1, 1, 3)) == "LSTM");
     CHECK(lifted({.step = gruStep, .initial = [](LoopGraph& m) { return m.weight({1, kUnits}); }}) == "GRU");
 
+    Net narrow = LoopModel{.initial = [](LoopGraph& m) { return m.weight({2, 1}); }}.build().load();
+    CHECK_REFUSED(run(narrow, {randomTensor({5, 2, kFeatures})}), InputError, "'loop'", "initial_h");
+
     Net net = model.load();
     const std::vector<Tensor> empty = inputs(0, 2, 2, 2);
     const std::vector<Tensor> results = run(net, empty);

@@ -153,9 +153,12 @@ private:
             fmt::format("{}/cell{}", uniqueName(rewriter_.model(), scan_), &level - levels_.data()))};
         for (const size_t state : cell.states) {
             const std::vector<Symbol> sizes = *sizesOfStep(state);
-            const bool fits = sizes[0] == level.batch && sizes[1] == Symbol::constant(cell.units);
+            // Only c may have one column for all: h is multiplied by R.
+            const bool widens = state != cell.states[0] && sizes[1] != Symbol::constant(cell.units);
+            const bool fits = sizes[0] == level.batch && !widens;
             const ValueId initial = add({"Unsqueeze", {scan_.inputs[state], list({0})}});
-            level.initial.push_back(fits ? initial : add({"Expand", {initial, joined(sizeOfAxis(x, 1), cell.units)}}));
+            level.initial.push_back(
+                fits ? initial : add({"Expand", {initial, joined(sizeOfAxis(x, 1), widens ? cell.units : 1)}}));
             level.final.push_back(rewriter_.addValue());
             inputs.push_back(level.initial.back());
             outputs.push_back(level.final.back());

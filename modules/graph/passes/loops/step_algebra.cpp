@@ -286,9 +286,12 @@ Sum StepAlgebra::slice(const Node& node) {
     require(starts && ends && axes && steps && ends->size() == starts->size() &&
             (axes->empty() || axes->size() == starts->size()) && std::ranges::count(*steps, 1) == std::ssize(*steps));
     Sum result = operand(node.inputs[0]);
+    std::array<bool, 2> isListed{};
     for (int64_t k = 0; k < std::ssize(*starts); ++k) {
+        const int64_t axis = axes->empty() ? k : (*axes)[k];
+        require(axis >= -2 && axis < 2 && !std::exchange(isListed[isColumnAxis(axis) ? 1 : 0], true));
         if ((*starts)[k] == 0 && (*ends)[k] >= std::numeric_limits<int32_t>::max()) continue;
-        require(isColumnAxis(axes->empty() ? k : (*axes)[k]) && result.width != kUnknownWidth);
+        require(isColumnAxis(axis) && result.width != kUnknownWidth);
         const auto [first, last] = clampedRange((*starts)[k], (*ends)[k], result.width);
         require(first < last);
         result = columns(result, first, last);

@@ -289,7 +289,12 @@ std::optional<Symbols> SymbolicFacts::computeSymbols(const Node& node) {
                       : node.is("Unsqueeze") ? first->rank + list->size()
                       : list->empty()        ? 0
                                              : first->rank - list->size();
-        return first;
+        // A node with impossible axes must stay, so that a run reports it.
+        const auto rank = static_cast<int64_t>(first->rank + (node.is("Squeeze") ? list->size() : 0));
+        const auto isValid = [&](int64_t entry) {
+            return node.is("Reshape") ? entry == 1 || entry == -1 : entry >= -rank && entry < rank;
+        };
+        return std::ranges::all_of(*list, isValid) ? first : std::nullopt;
     }
     if (node.is("Add") || node.is("Sub")) {
         const std::optional<Symbols> second = symbols(node.inputs[1]);
