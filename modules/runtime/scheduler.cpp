@@ -107,8 +107,6 @@ void Scheduler::run(std::span<const TensorView> inputs, std::span<Tensor> output
 }
 
 void Scheduler::runStages(std::span<const TensorView> inputs, std::span<Tensor> outputs, ThreadPool& pool) {
-    const auto startTime = std::chrono::steady_clock::now();
-    const uint64_t startTicks = readTicks();
     lastRun_.clear();
 
     for (const PlanCache::Entry* entry = firstStage(inputs, pool);;) {
@@ -130,8 +128,7 @@ void Scheduler::runStages(std::span<const TensorView> inputs, std::span<Tensor> 
     for (Register& entry : registers_) {
         if (entry.result.data() != nullptr) entry.result = {};
     }
-    const std::chrono::duration<double, std::milli> elapsed = std::chrono::steady_clock::now() - startTime;
-    millisecondsPerTick_ = elapsed.count() / static_cast<double>(std::max<uint64_t>(readTicks() - startTicks, 1));
+    hasRun_ = true;
 }
 
 std::vector<TensorSpec> Scheduler::outputSpecs(std::span<const TensorView> inputs, ThreadPool& pool) {
@@ -141,7 +138,10 @@ std::vector<TensorSpec> Scheduler::outputSpecs(std::span<const TensorView> input
 }
 
 void Scheduler::forEachStep(FunctionRef<void(const Step&, double)> visit) const {
-    const auto report = [&](const Step& step) { visit(step, static_cast<double>(step.ticks) * millisecondsPerTick_); };
+    const std::chrono::duration<double, std::milli> age = std::chrono::steady_clock::now() - birthTime_;
+    const double millisecondsPerTick =
+        age.count() / static_cast<double>(std::max<uint64_t>(readTicks() - birthTicks_, 1));
+    const auto report = [&](const Step& step) { visit(step, static_cast<double>(step.ticks) * millisecondsPerTick); };
     for (const auto& stage : lastRun_) {
         std::ranges::for_each(stage->steps, report);
         if (stage->ending == Stage::Ending::Dynamic) report(stage->last);
@@ -160,7 +160,7 @@ size_t Scheduler::ownBytes() const {
 std::shared_ptr<Stage> Scheduler::planWith(const PlanOptions& options, const StageStart& start, ThreadPool& pool) {
     FormBudget onHost(options.settings.memoryLimit);
     for (const auto& earlier : lastRun_) onHost.add(earlier->forms);
-    std::shared_ptr<Stage> stage = planStage(*program_, start, options, onHost, pool, millisecondsPerTick_ == 0);
+    std::shared_ptr<Stage> stage = planStage(*program_, start, options, onHost, pool, !hasRun_);
     if (executor_) prepareForDevice(*stage, lastRun_, *program_, options, onHost);
     return stage;
 }

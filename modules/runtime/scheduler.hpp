@@ -4,6 +4,7 @@
 #include "runtime/plan_options.hpp"
 #include "runtime/storage.hpp"
 
+#include <chrono>
 #include <memory>
 #include <span>
 #include <unordered_map>
@@ -85,8 +86,10 @@ private:
     std::unordered_map<const Node*, Subgraphs> subgraphs_;
     /// The stages of the last run, or those that the current run has reached.
     std::vector<std::shared_ptr<Stage>> lastRun_;
-    /// 0 until a run has ended.
-    double millisecondsPerTick_ = 0;
+    bool hasRun_ = false;
+    /// Steps are timed in ticks, whose length is measured from here on.
+    std::chrono::steady_clock::time_point birthTime_ = std::chrono::steady_clock::now();
+    uint64_t birthTicks_ = readTicks();
 };
 
 }  // namespace gyre::engine

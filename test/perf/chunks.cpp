@@ -4,11 +4,12 @@
 
 #include <gyre/dnn.hpp>
 
-#include <sys/resource.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
+#include <fstream>
 #include <functional>
 #include <random>
 
@@ -53,19 +54,19 @@ void feed(Stream& stream, const Tensor& chunk, int64_t steps) {
     for (int64_t step = 0; step < steps; ++step) stream.step(chunk);
 }
 
-double peakMegabytes() {
-    rusage usage{};
-    getrusage(RUSAGE_SELF, &usage);
-    return static_cast<double>(usage.ru_maxrss) / 1024;
+double residentMegabytes() {
+    long pages = 0;
+    std::ifstream("/proc/self/statm") >> pages >> pages;
+    return static_cast<double>(pages * sysconf(_SC_PAGESIZE)) / (1 << 20);
 }
 
-/// Before anything else, since the peak of memory never falls.
+/// Call it before anything else, whose freed memory could hide a growth.
 void compareLengths(Stream& stream, const Tensor& chunk, int64_t steps) {
     feed(stream, chunk, steps);
-    const double shorter = millisecondsOf([&] { feed(stream, chunk, steps); });
-    const double before = peakMegabytes();
-    const double longer = millisecondsOf([&] { feed(stream, chunk, 10 * steps); });
-    std::printf("ten_times %.2f megabytes %.1f %.1f\n", longer / shorter, before, peakMegabytes());
+    const double shorter = shortestTimes({[&] { feed(stream, chunk, steps); }})[0];
+    const double before = residentMegabytes();
+    const double longer = shortestTimes({[&] { feed(stream, chunk, 10 * steps); }})[0];
+    std::printf("ten_times %.2f megabytes %.1f %.1f\n", longer / shorter, before, residentMegabytes());
     stream.reset();
 }
 
