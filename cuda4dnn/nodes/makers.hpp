@@ -14,7 +14,10 @@ using NodePtr = std::shared_ptr<engine::BackendNode>;
 /// What a node is made for.
 struct Site {
     /// The type in which products read their operands.
-    DataType operandType() const { return in.settings().halfWeights ? DataType::Float16 : DataType::Float32; }
+    DataType operandType() const {
+        return in.settings().weightPrecision == engine::WeightPrecision::Float16 ? DataType::Float16
+                                                                                 : DataType::Float32;
+    }
 
     CudaDevice& device;
     const Inputs& in;

@@ -68,7 +68,7 @@ private:
 };
 
 recurrent::Schedule scheduleFor(const recurrent::Problem& problem, const Settings& settings) {
-    return recurrent::chooseSchedule(problem, settings.threads, settings.halfWeights);
+    return recurrent::chooseSchedule(problem, settings.threads, settings.weightPrecision == WeightPrecision::Float16);
 }
 
 }  // namespace
@@ -109,7 +109,8 @@ void RecurrentLayer::finalize(const Inputs& in, const Outputs& out) {
     problem_ = geometry.problem;
     schedule_ = scheduleFor(problem_, in.settings());
 
-    const bool allowsHalf = in.settings().halfWeights && problem_.type == DataType::Float32;
+    const bool allowsHalf =
+        in.settings().weightPrecision == WeightPrecision::Float16 && problem_.type == DataType::Float32;
     for (const auto& [source, target] : kWeights) {
         const RecurrentWeight& weight = geometry.*source;
         if (in.isKnown(weight.input)) {

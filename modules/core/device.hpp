@@ -88,7 +88,7 @@ public:
     /// The message for a DataFault's value, in the words of the CPU's InputError.
     virtual std::string describeFault(int64_t /*value*/) const { return {}; }
 
-    /// With Settings::halfWeights, a node may round the operands of its products to float16, and keeps float32 sums.
+    /// With float16 weights, a node may round the operands of its products to float16, and keeps float32 sums.
     /// A float32 tensor is also stored as float16 if its writer and all its readers say here that they can take that.
     /// forward then sees it with that type and the same strides. Tensors that share memory have one type.
     virtual bool takesHalf(size_t /*input*/) const { return false; }

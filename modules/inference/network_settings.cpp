@@ -13,7 +13,8 @@ namespace {
 
 /// Null is the CPU. Half precision means something else on each side, so a move between the sides turns it off.
 void moveTo(Device* device, NetworkSettings& settings) {
-    if ((device == nullptr) != (settings.plan.device == nullptr)) settings.plan.halfWeights = false;
+    if ((device == nullptr) != (settings.plan.device == nullptr))
+        settings.plan.weightPrecision = WeightPrecision::Float32;
     settings.plan.device = device;
 }
 
@@ -61,7 +62,9 @@ void Network::setCudaStream(void* stream) {
 }
 
 void Network::enableHalfPrecision(bool enabled) {
-    changeSettings([&](NetworkSettings& settings) { settings.plan.halfWeights = enabled; });
+    changeSettings([&](NetworkSettings& settings) {
+        settings.plan.weightPrecision = enabled ? WeightPrecision::Float16 : WeightPrecision::Float32;
+    });
 }
 
 void Network::enableCpuFallback(bool enabled) {

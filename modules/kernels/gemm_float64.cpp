@@ -26,7 +26,7 @@ constexpr int64_t kDoubleLanes = hn::MaxLanes(Doubles());
 
 /// The sums, a row of B and one element of A fill the 32 or 16 vector registers.
 constexpr int kTileRows = 6;
-constexpr int kTileVectors = HWY_TARGET == HWY_AVX3 ? 4 : 2;
+constexpr int kTileVectors = kHas32Registers ? 4 : 2;
 constexpr int64_t kTileColumns = kTileVectors * kDoubleLanes;
 
 constexpr int64_t kBlockDepth = HWY_TARGET == HWY_AVX3 ? 128 : 256;

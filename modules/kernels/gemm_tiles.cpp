@@ -19,7 +19,6 @@ namespace {
 
 /// The tallest tile of each width in vectors. Sums, a row of B and one element of A fill the 32 or 16 vector registers,
 /// and a pointer for each row must fit the general ones.
-constexpr bool kHas32Registers = HWY_TARGET == HWY_AVX3;
 constexpr std::array<int, 4> kTallest = kHas32Registers ? std::array{8, 8, 8, 6}
                                         : kLanes > 1    ? std::array{8, 6, 4, 0}
                                                         : std::array{2, 2, 2, 0};

@@ -21,6 +21,9 @@ namespace gyre::kernels::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
+/// Whether the target has 32 vector registers, and not 16. Register tiles are sized by it.
+inline constexpr bool kHas32Registers = HWY_TARGET == HWY_AVX3 || (HWY_ARCH_ARM_A64 && HWY_TARGET != HWY_SCALAR);
+
 /// The first `count` lanes, at most all of them, and zeros. Nothing past them is touched.
 template <class D>
 HWY_INLINE hn::Vec<D> loadFirst(D d, const hn::TFromD<D>* source, size_t count) {

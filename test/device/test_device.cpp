@@ -242,7 +242,7 @@ Net TestDevice::adopt(Net net, bool isHalf) {
     net.enablePass("round-trips", false);
     NetAccess::impl(net).changeSettings([&](engine::NetworkSettings& settings) {
         settings.plan.device = this;
-        settings.plan.halfWeights = isHalf;
+        settings.plan.weightPrecision = isHalf ? WeightPrecision::Float16 : WeightPrecision::Float32;
     });
     return net;
 }

@@ -16,7 +16,7 @@ namespace gyre::kernels::HWY_NAMESPACE {
 namespace {
 
 /// The filters in the tallest tile, which is three vectors wide.
-constexpr int kMostFilters = HWY_TARGET == HWY_AVX3 ? 8 : 4;
+constexpr int kMostFilters = kHas32Registers ? 8 : 4;
 
 /// Weight (k, filter) is data[k * depthStride + filter * filterStride].
 struct Filters {

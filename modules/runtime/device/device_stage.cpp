@@ -42,7 +42,8 @@ public:
                 pack(stage_.forms, onHost_, [&] { step.layer->finalize(step.layerInputs(), Outputs(step.outputs)); });
             }
         });
-        if (options_.settings.halfWeights) storeHalves(stage_, *plan_, program, locations_);
+        if (options_.settings.weightPrecision == WeightPrecision::Float16)
+            storeHalves(stage_, *plan_, program, locations_);
         divideBindings(program);
         checkLimit();
         return plan_;
