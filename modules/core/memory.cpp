@@ -27,6 +27,7 @@
 namespace gyre::engine {
 namespace {
 
+[[maybe_unused]] constexpr size_t kSmallestPage = 4096;
 constexpr size_t kHugePage = size_t{2} << 20;
 
 /// Asking the system takes tens of microseconds, which only a large request is worth.
@@ -106,6 +107,15 @@ std::shared_ptr<void> allocateBytes(size_t bytes) {
     return guardSlack(block, bytes, padded);
 }
 
+bool canReadSlackAfter([[maybe_unused]] const void* end) {
+#if defined(GYRE_GUARDS_SLACK) || defined(__SANITIZE_THREAD__)
+    return false;
+#else
+    const uintptr_t lastByte = reinterpret_cast<uintptr_t>(end) - 1;
+    return lastByte / kSmallestPage == (lastByte + kReadableSlack) / kSmallestPage;
+#endif
+}
+
 void checkMemory(size_t bytes, size_t limit) {
     if (limit != 0 && bytes > limit) {
         failResource("{} of memory is needed, but the limit is set to {}", describeBytes(bytes), describeBytes(limit));
@@ -128,8 +138,12 @@ std::string describeBytes(size_t bytes) {
 }
 
 Tensor TensorStorage::uninitialized(DataType type, const Shape& shape) {
-    const std::shared_ptr<void> block = allocateBytes(static_cast<size_t>(checkedTotal(shape)) * sizeOf(type));
-    Tensor tensor = Tensor::wrap(type, shape, block.get(), block);
+    return inBlock(type, shape, allocateBytes(static_cast<size_t>(checkedTotal(shape)) * sizeOf(type)));
+}
+
+Tensor TensorStorage::inBlock(DataType type, const Shape& shape, std::shared_ptr<void> block) {
+    void* const data = block.get();
+    Tensor tensor = Tensor::wrap(type, shape, data, std::move(block));
     tensor.ownsAllocation_ = true;
     return tensor;
 }

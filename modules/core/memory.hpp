@@ -19,6 +19,10 @@ inline constexpr size_t kReadableSlack = 64;
 /// allocate is a Resource fault.
 std::shared_ptr<void> allocateBytes(size_t bytes);
 
+/// Whether a kernel may read the slack after a caller's memory, which ends at `end`: it may if the slack lies in the
+/// same page, except under a sanitizer.
+bool canReadSlackAfter(const void* end);
+
 /// Refuses `bytes` if they exceed `limit`, or (where `limit` is 0) what the process may still allocate.
 void checkMemory(size_t bytes, size_t limit);
 
@@ -28,6 +32,8 @@ std::string describeBytes(size_t bytes);
 /// The engine's access to the private parts of Tensor.
 struct TensorStorage {
     static Tensor uninitialized(DataType type, const Shape& shape);
+    /// A tensor at the start of `block`, which came from allocateBytes with at least the tensor's size.
+    static Tensor inBlock(DataType type, const Shape& shape, std::shared_ptr<void> block);
     /// Whether the elements came from allocateBytes, rather than from the caller.
     static bool hasSlack(const Tensor& tensor) { return tensor.ownsAllocation_; }
     /// Whether nobody else can see the elements, so that they may be overwritten.

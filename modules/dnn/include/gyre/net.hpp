@@ -104,6 +104,16 @@ public:
     /// both forms of setInput, a value that is out of the range of the input's type is an InputError.
     void setInput(const Tensor& tensor, const std::string& name = "");
 
+    /// Sets an input without a copy: each forward reads the elements as they then are, until the input is set again.
+    /// They must be continuous and of the input's own type, and must not change during a forward. The Net never writes
+    /// them. It shares their ownership, so only memory that a Mat or Tensor merely wraps is yours to keep alive.
+    void lendInput(cv::InputArray blob, const std::string& name = "");
+    void lendInput(const Tensor& tensor, const std::string& name = "");
+    /// Gives a buffer of this shape and of the input's type, to fill in place, and lends it to the input. Asking again
+    /// for the same shape gives the same buffer, with its values; a new buffer holds zeros.
+    cv::Mat inputBlob(const MatShape& shape, const std::string& name = "");
+    Tensor inputTensor(const Shape& shape, const std::string& name = "");
+
     /// Computes the output, inner tensor or node of that name; by default the model's first output, or the last layer
     /// that was added. A result is the caller's: later calls don't change it.
     cv::Mat forward(const std::string& outputName = "");
