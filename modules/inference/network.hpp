@@ -68,8 +68,8 @@ public:
     /// By default the GPU that was last chosen, or GPU 0.
     void useCuda(std::optional<int> number = std::nullopt);
     void setCudaStream(void* stream);
-    /// A move between the CPU and a GPU turns it off.
-    void enableHalfPrecision(bool enabled);
+    /// A move between the CPU and a GPU sets it back to float32.
+    void setWeightPrecision(WeightPrecision precision);
     void enableCpuFallback(bool enabled);
     void setNumThreads(int threads);
     void setMemoryLimit(size_t bytes);

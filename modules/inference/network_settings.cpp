@@ -11,7 +11,7 @@
 namespace gyre::engine {
 namespace {
 
-/// Null is the CPU. Half precision means something else on each side, so a move between the sides turns it off.
+/// Null is the CPU. A narrow precision means something else on each side, so a move between the sides turns it off.
 void moveTo(Device* device, NetworkSettings& settings) {
     if ((device == nullptr) != (settings.plan.device == nullptr))
         settings.plan.weightPrecision = WeightPrecision::Float32;
@@ -61,10 +61,8 @@ void Network::setCudaStream(void* stream) {
     cudaStream_ = stream;
 }
 
-void Network::enableHalfPrecision(bool enabled) {
-    changeSettings([&](NetworkSettings& settings) {
-        settings.plan.weightPrecision = enabled ? WeightPrecision::Float16 : WeightPrecision::Float32;
-    });
+void Network::setWeightPrecision(WeightPrecision precision) {
+    changeSettings([&](NetworkSettings& settings) { settings.plan.weightPrecision = precision; });
 }
 
 void Network::enableCpuFallback(bool enabled) {

@@ -16,6 +16,8 @@ Net loadNet(const ModelOptions& model) {
         net.setPreferableTarget(isHalf ? DNN_TARGET_CUDA_FP16 : DNN_TARGET_CUDA);
     } else if (isHalf) {
         net.setPreferableTarget(DNN_TARGET_CPU_FP16);
+    } else if (model.precision == "int8") {
+        net.setPreferableTarget(DNN_TARGET_CPU_INT8);
     }
     net.setNumThreads(model.threads);
     net.setMemoryLimit(model.memoryLimit);

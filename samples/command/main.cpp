@@ -22,8 +22,8 @@ void addModelOptions(CLI::App& command, ModelOptions& model) {
         ->check(CLI::Range(0, kMaxThreads));
     group.add_option("--backend", model.backend, "Where to run")->check(CLI::IsMember({"cpu", "cuda"}));
     group.add_option("--gpu", model.gpu, "With cuda: which GPU, by its number")->check(CLI::NonNegativeNumber);
-    group.add_option("--precision", model.precision, "fp16 stores weights in half precision where that is faster")
-        ->check(CLI::IsMember({"fp32", "fp16"}));
+    group.add_option("--precision", model.precision, "fp16 and int8 store weights smaller where that is faster")
+        ->check(CLI::IsMember({"fp32", "fp16", "int8"}));
     group.add_flag("--no-fallback", model.noFallback, "With cuda: refuse to leave a layer on the CPU");
     group.add_flag("--save-memory", model.saveMemory, "Hold no weight in a form larger than the model's");
     group
@@ -133,6 +133,9 @@ int execute(int argc, char** argv) {
 
     try {
         app.parse(argc, argv);
+        if (model.backend == "cuda" && model.precision == "int8") {
+            throw CLI::ValidationError("--precision", "int8 is for the CPU; cuda takes fp32 or fp16");
+        }
     } catch (const CLI::ParseError& error) {
         return app.exit(error) == 0 ? Success : WrongUsage;
     }

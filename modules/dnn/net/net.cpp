@@ -28,12 +28,27 @@ bool hasGpu() {
     }
 }
 
+engine::WeightPrecision precisionOf(int target) {
+    switch (target) {
+        case DNN_TARGET_CPU:
+        case DNN_TARGET_CUDA: return engine::WeightPrecision::Float32;
+        case DNN_TARGET_CPU_FP16:
+        case DNN_TARGET_CUDA_FP16: return engine::WeightPrecision::Float16;
+        case DNN_TARGET_CPU_INT8: return engine::WeightPrecision::Int8;
+        default:
+            failUnsupported(
+                "gyre has no target {}: use DNN_TARGET_CPU or DNN_TARGET_CUDA, either with _FP16, or "
+                "DNN_TARGET_CPU_INT8",
+                target);
+    }
+}
+
 }  // namespace
 
 std::vector<Target> getAvailableTargets(Backend backend) {
     if (backend == DNN_BACKEND_CUDA && hasGpu()) return {DNN_TARGET_CUDA, DNN_TARGET_CUDA_FP16};
     if (backend != DNN_BACKEND_DEFAULT && backend != DNN_BACKEND_OPENCV) return {};
-    return {DNN_TARGET_CPU, DNN_TARGET_CPU_FP16};
+    return {DNN_TARGET_CPU, DNN_TARGET_CPU_FP16, DNN_TARGET_CPU_INT8};
 }
 
 std::vector<std::pair<Backend, Target>> getAvailableBackends() {
@@ -111,12 +126,10 @@ void Net::setPreferableBackend(int backendId) {
 
 void Net::setPreferableTarget(int targetId) {
     const bool isCuda = targetId == DNN_TARGET_CUDA || targetId == DNN_TARGET_CUDA_FP16;
-    if (!isCuda && targetId != DNN_TARGET_CPU && targetId != DNN_TARGET_CPU_FP16) {
-        failUnsupported("gyre has no target {}: use DNN_TARGET_CPU or DNN_TARGET_CUDA, or either with _FP16", targetId);
-    }
+    const engine::WeightPrecision precision = precisionOf(targetId);
     const Claim use = impl_->claim();
     isCuda ? impl_->useCuda() : impl_->useCpu();
-    impl_->enableHalfPrecision(targetId == DNN_TARGET_CPU_FP16 || targetId == DNN_TARGET_CUDA_FP16);
+    impl_->setWeightPrecision(precision);
 }
 
 void Net::setCudaDevice(int number) { impl_->useCuda(number); }

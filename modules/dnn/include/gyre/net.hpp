@@ -35,8 +35,9 @@ enum Backend {
     DNN_BACKEND_CANN = 8,
 };
 
-/// Numbered as in cv::dnn. With DNN_TARGET_CPU_FP16, layers that are bound by reading their weights store them in half
-/// precision. With DNN_TARGET_CUDA_FP16, the operands of products are in half precision too. Sums stay float32.
+/// Numbered as in cv::dnn, which has no DNN_TARGET_CPU_INT8. With DNN_TARGET_CPU_FP16, recurrent layers and matrix
+/// products store their large weights in half precision; with DNN_TARGET_CPU_INT8, in 8 bits with a scale for each
+/// output. With DNN_TARGET_CUDA_FP16, the operands of products are in half precision too. Results stay float32.
 enum Target {
     DNN_TARGET_CPU = 0,
     DNN_TARGET_OPENCL = 1,
@@ -49,6 +50,7 @@ enum Target {
     DNN_TARGET_HDDL = 8,
     DNN_TARGET_NPU = 9,
     DNN_TARGET_CPU_FP16 = 10,
+    DNN_TARGET_CPU_INT8 = 100,
 };
 
 /// Asking about CUDA loads its driver and libraries.
