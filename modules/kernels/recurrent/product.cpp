@@ -20,7 +20,7 @@ namespace {
 namespace hn = hwy::HWY_NAMESPACE;
 
 /// The registers that hold sums; the rest hold one side of the product.
-constexpr int kAccumulators = kHas32Registers ? 24 : 12;
+constexpr int kAccumulators = kernels::HWY_NAMESPACE::kHas32Registers ? 24 : 12;
 
 /// A tile's weights over this depth, and those being fetched for the next, fit in any level 2 cache.
 constexpr int64_t kDepthAtOnce = 512;
