@@ -139,9 +139,12 @@ public:
 
     void forward(const ForwardArgs& args) override {
         const auto& [in, out, internals, pool] = args;
-        kernels::combineQuantized(multiply_, {inputs_.fetch(args, 0), kA.form(in)},
-                                  {inputs_.fetch(args, 1), kB.form(in)}, kC.form(in, 0, out[0].type), out[0].data,
-                                  out[0].total());
+        const uint8_t *a = inputs_.fetch(args, 0), *b = inputs_.fetch(args, 1);
+        const Quantization form = kC.form(in, 0, out[0].type);
+        if (multiply_)
+            return kernels::multiplyBytes({a, kA.form(in)}, {b, kB.form(in)}, form, out[0].data, out[0].total());
+        kernels::addBytes(kernels::ByteSum::of(kA.form(in), kB.form(in), form), {a}, {b}, {out[0].as<uint8_t>()}, 1,
+                          out[0].total());
     }
 
     AxisMap describeAxes(const Inputs& in, const Outputs& out) const override { return elementwiseAxes(in, out); }

@@ -7,6 +7,8 @@
 #include "core/thread_pool.hpp"
 #include "core/types.hpp"
 
+#include <array>
+
 namespace gyre::kernels {
 
 /// `type` is an integer of 8 or 16 bits.
@@ -23,6 +25,62 @@ void dequantize(const void* quantized, const Quantization& form, float* values, 
 
 /// The uint8 form whose range just holds these values and 0, as DynamicQuantizeLinear chooses it.
 Quantization fitUInt8(const float* values, int64_t count);
+/// Fits that form and quantises to it, on several threads where that pays.
+Quantization quantizeDynamically(const float* values, uint8_t* quantized, int64_t count, engine::ThreadPool& pool);
+
+/// Rows of int8 or uint8 that lie `stride` apart.
+struct ByteRows {
+    const uint8_t* data = nullptr;
+    int64_t stride = 0;
+};
+
+struct ByteResult {
+    uint8_t* data = nullptr;
+    int64_t stride = 0;
+};
+
+/// How a number of steps becomes a byte: it is rounded, gains the zero point, and is limited to the type's range and to
+/// [lowest, highest].
+struct ByteRounding {
+    DataType type = DataType::UInt8;
+    int32_t zeroPoint = 0;
+    int32_t lowest = INT8_MIN;
+    int32_t highest = UINT8_MAX;
+};
+
+/// target[k] = rounding(values[k] / divisor + shift)
+void roundSteps(const float* values, float divisor, float shift, const ByteRounding& rounding, uint8_t* target,
+                int64_t count);
+
+/// A function of a byte, as its result for each pattern of bits.
+using ByteTable = std::array<uint8_t, 256>;
+
+/// `result` may be `source`.
+void lookUp(const ByteTable& table, ByteRows source, ByteResult result, int64_t rows, int64_t columns);
+
+/// The sum of two quantised numbers of one 8-bit type: rounding(a * aRatio + (b * bRatio + shift)). Which way a result
+/// near a tie goes depends on the order of these operations, and this is ONNX Runtime's.
+struct ByteSum {
+    static ByteSum of(const Quantization& a, const Quantization& b, const Quantization& result);
+
+    float aRatio = 1;
+    float bRatio = 1;
+    float shift = 0;
+    ByteRounding rounding{};
+};
+
+/// `result` may be either operand.
+void addBytes(const ByteSum& sum, ByteRows a, ByteRows b, ByteResult result, int64_t rows, int64_t columns);
+
+/// Turns int8 into the uint8 that are 128 more. `target` may be `source`.
+void flipSigns(const uint8_t* source, uint8_t* target, int64_t count);
+
+/// sums[column] = the sum over the rows of (element - zero point), for dense rows.
+void sumColumns(const void* quantized, const Quantization& form, int64_t rows, int64_t columns, float* sums);
+
+/// The factors that take a product's sums to its results: a * b[k * step] / result, for k below `count`. `step` is 0
+/// or 1.
+void combineScales(float a, const float* b, int64_t step, float result, float* factors, int64_t count);
 
 /// Subtracts the zero point from 8-bit numbers, as products need them.
 void center(const void* quantized, const Quantization& form, int16_t* centered, int64_t count);
@@ -32,9 +90,9 @@ struct QuantizedOperand {
     Quantization form;
 };
 
-/// result = a + b, or a * b.
-void combineQuantized(bool multiply, const QuantizedOperand& a, const QuantizedOperand& b, const Quantization& form,
-                      void* result, int64_t count);
+/// result = a * b, for one 8-bit type. `result` may be either operand.
+void multiplyBytes(const QuantizedOperand& a, const QuantizedOperand& b, const Quantization& form, void* result,
+                   int64_t count);
 
 /// The right-hand side of a product is packed in panels of this many columns. Depths come in pairs, which one
 /// instruction multiplies and adds: a panel is int16 [pairs, kIntegerPanelColumns, 2].
