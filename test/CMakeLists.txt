@@ -18,8 +18,19 @@ gyre_set_test_options(gyre_test_support)
 target_compile_options(gyre_test_support PRIVATE -O0)
 gyre_precompile(gyre_test_support tests)
 set_source_files_properties(support/main.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+
+# A shell can't start a program that was built for another processor, so each gets a script that starts its emulator.
+set(programs_folder ${PROJECT_BINARY_DIR})
+if(CMAKE_CROSSCOMPILING_EMULATOR)
+  set(programs_folder ${PROJECT_BINARY_DIR}/emulated)
+  list(JOIN CMAKE_CROSSCOMPILING_EMULATOR "' '" emulator)
+  foreach(name gyre gyre-detect gyre-generate gyre-read gyre-track gyre-train)
+    file(GENERATE OUTPUT ${programs_folder}/${name} CONTENT "#!/bin/sh\nexec '${emulator}' '${PROJECT_BINARY_DIR}/${name}' \"$@\"\n"
+      FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE)
+  endforeach()
+endif()
 set_source_files_properties(support/files.cpp PROPERTIES COMPILE_DEFINITIONS
-  "GYRE_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\";GYRE_BINARY_DIR=\"${PROJECT_BINARY_DIR}\"")
+  "GYRE_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\";GYRE_BINARY_DIR=\"${programs_folder}\"")
 
 file(GLOB reference_sources CONFIGURE_DEPENDS reference/*.cpp)
 add_library(gyre_test_reference STATIC ${reference_sources})

@@ -11,6 +11,8 @@
 #include "layers/indexing/slices.hpp"
 #include "layers/shape/layout.hpp"
 
+#include <cmath>
+
 #include <cstring>
 
 namespace gyre::engine {

@@ -1,5 +1,9 @@
 gyre_add_module(kernels OPTIMISE -O3 PRECOMPILE simd PUBLIC gyre_core PRIVATE hwy::hwy)
 target_compile_options(gyre_kernels PRIVATE -ffp-contract=fast)
+# On Arm, GCC moves loads far ahead before it assigns registers, and then spills the sums of a register tile.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  target_compile_options(gyre_kernels PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
+endif()
 
 # Instrumented, an unrolled register tile takes minutes to compile. So nothing is unrolled or (as Highway has it where
 # __OPTIMIZE__ is undefined) forced inline, and the checks that would mostly guard references to vectors are left out.

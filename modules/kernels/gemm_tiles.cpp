@@ -17,11 +17,16 @@ HWY_BEFORE_NAMESPACE();
 namespace gyre::kernels::HWY_NAMESPACE {
 namespace {
 
+/// NEON multiplies a vector by any one lane of another, so one load of A serves four steps of the depth.
+constexpr bool kMultipliesByLane = HWY_TARGET == HWY_NEON && HWY_ARCH_ARM_A64;
+
 /// The tallest tile of each width in vectors. Sums, a row of B and one element of A fill the 32 or 16 vector registers,
 /// and a pointer for each row must fit the general ones.
-constexpr std::array<int, 4> kTallest = kHas32Registers ? std::array{8, 8, 8, 6}
-                                        : kLanes > 1    ? std::array{8, 6, 4, 0}
-                                                        : std::array{2, 2, 2, 0};
+/// Multiplication by lane needs a register for each row of A instead.
+constexpr std::array<int, 4> kTallest = kMultipliesByLane ? std::array{8, 8, 7, 6}
+                                        : kHas32Registers ? std::array{8, 8, 8, 6}
+                                        : kLanes > 1      ? std::array{8, 6, 4, 0}
+                                                          : std::array{2, 2, 2, 0};
 constexpr uintptr_t kCacheLine = 64;
 
 /// The cache lines that a tile of this width may prefetch at each step. Narrow ones have no issue slots to spare.
@@ -33,6 +38,30 @@ struct Progress {
     uintptr_t upcoming;
     uintptr_t upcomingStep;
 };
+
+#if HWY_TARGET == HWY_NEON && HWY_ARCH_ARM_A64
+template <int kLane, int kRows, int kVectors>
+HWY_INLINE void addLaneProducts(Tile<kRows, kVectors>& tile, const Vector (&elements)[kRows], const float* b) {
+    GYRE_UNROLLED for (int v = 0; v < kVectors; ++v) {
+        const Vector weights = hn::LoadU(Floats(), b + v * kLanes);
+        GYRE_UNROLLED for (int row = 0; row < kRows; ++row) {
+            Vector& sum = tile.sums[row][v];
+            sum = Vector(vfmaq_laneq_f32(sum.raw, weights.raw, elements[row].raw, kLane));
+        }
+    }
+}
+
+/// Four steps of the depth, whose elements of A lie side by side from `offset` on.
+template <int kRows, int kVectors>
+HWY_INLINE void accumulateFour(Tile<kRows, kVectors>& tile, const float* const (&rows)[kRows], int64_t offset, Rows b) {
+    Vector elements[kRows];
+    GYRE_UNROLLED for (int row = 0; row < kRows; ++row) elements[row] = hn::LoadU(Floats(), rows[row] + offset);
+    addLaneProducts<0>(tile, elements, b.data);
+    addLaneProducts<1>(tile, elements, b.data + b.stride);
+    addLaneProducts<2>(tile, elements, b.data + 2 * b.stride);
+    addLaneProducts<3>(tile, elements, b.data + 3 * b.stride);
+}
+#endif
 
 template <int kRows, int kVectors>
 HWY_INLINE void accumulate(Tile<kRows, kVectors>& tile, const PanelProduct& product, Progress& progress) {
@@ -47,6 +76,16 @@ HWY_INLINE void accumulate(Tile<kRows, kVectors>& tile, const PanelProduct& prod
     constexpr int kFetches = fetchesFor(kVectors);
     uintptr_t upcoming = progress.upcoming;
     do {
+#if HWY_TARGET == HWY_NEON && HWY_ARCH_ARM_A64
+        while (end - offset >= 4 && offset[1] == *offset + 1 && offset[2] == *offset + 2 && offset[3] == *offset + 3) {
+            accumulateFour(tile, rows, *offset, {b, product.b.stride});
+            __builtin_prefetch(reinterpret_cast<const void*>(upcoming), 0, 2);
+            upcoming += std::min(kCacheLine, 4 * kFetches * progress.upcomingStep);
+            b += 4 * product.b.stride;
+            offset += 4;
+        }
+        if (offset == end) break;
+#endif
         Vector weights[kVectors];
         GYRE_UNROLLED for (int v = 0; v < kVectors; ++v) weights[v] = hn::LoadU(d, b + v * kLanes);
         GYRE_UNROLLED for (int row = 0; row < kRows; ++row) {

@@ -7,3 +7,10 @@
 // arrays, which SVE's can't be.
 #define HWY_DISABLED_TARGETS \
     ((((1LL << 15) - 1) & ~(HWY_AVX2 | HWY_AVX3)) | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128)
+
+// Every 64-bit Arm processor has NEON. Highway's choice at run time would also ask for AES, which the kernels don't use
+// and the Raspberry Pi 4 lacks.
+#if defined(__aarch64__) && !defined(HWY_COMPILE_ONLY_STATIC)
+#define HWY_COMPILE_ONLY_STATIC
+#define HWY_DISABLE_ATTR
+#endif

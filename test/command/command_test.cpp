@@ -181,8 +181,8 @@ TEST_CASE("gyre gives its version, and allows as many threads as the library", "
     CHECK(workspace.gyre(run + std::to_string(kMaxThreads + 1)).status == 2);
 }
 
-// A sanitizer reserves terabytes of addresses.
-#ifndef GYRE_SANITIZED
+// Sanitizers and emulators reserve far more addresses than this for themselves.
+#ifndef GYRE_RESERVES_ADDRESSES
 TEST_CASE("gyre multiplies float64 within 200 MB of addresses", "[command]") {
     const Workspace workspace;
     ModelBuilder model;

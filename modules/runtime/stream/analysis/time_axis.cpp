@@ -65,6 +65,8 @@ public:
     TimeSearch(TraceSubject subject, const StreamRoles& roles, int64_t likelyProbe)
         : subject_(std::move(subject)), roles_(roles), frames_(subject_, roles.frames), likelyProbe_(likelyProbe) {}
 
+    /// Time is, in this order: a free axis that sets the steps of a recurrent layer; the only free axis that doesn't
+    /// act like a batch; or an axis of fixed length that leads to the recurrent layers' steps.
     TimeProof find() {
         const std::vector<AxisChoice> choices = expectFew(timeCandidates(frames_, roles_));
         const std::optional<AxisChoice> lengthened = walkAsGiven(choices);
@@ -83,7 +85,7 @@ public:
         if (isSole && (recurrent_.empty() || isNamed() || (unusual[0]->reachesAcross() && meetsAll(*unusual[0])))) {
             return std::move(unusual[0]->proof);
         }
-        if (recurrent_.empty() && (clocks_.empty() || !unusual.empty())) return refuseWithoutRecurrence(unusual);
+        if (recurrent_.empty() && (clocks_.empty() || !unusual.empty())) refuseWithoutRecurrence(unusual);
         if (lengthened) fail(Fault::Input, givenFailure_);
         for (const Candidate& candidate : candidates_) {
             if (roles_.carriedNames.empty()) refuseVanishingAxis(candidate);
@@ -225,12 +227,12 @@ private:
         refuseStream(likeliest.text());
     }
 
-    TimeProof refuseWithoutRecurrence(const std::vector<Candidate*>& unusual) const {
+    [[noreturn]] void refuseWithoutRecurrence(const std::vector<Candidate*>& unusual) const {
         constexpr std::string_view kIndependent =
             "if each frame is to be run on its own, say so with --independent (StreamOptions::independentFrames)";
         if (unusual.size() > 1) {
             failUnsupported(
-                "the model can't be streamed yet, as several free axes of its frames could be time: name the axis with "
+                "several free axes of the frames could be time: name the axis with "
                 "--axis (StreamOptions::timeAxes); {}",
                 kIndependent);
         }
@@ -241,10 +243,8 @@ private:
         }
         failUnsupported(
             "a stream of this model would carry nothing from step to step: it exposes no state, has no recurrent "
-            "layer, "
-            "and nothing in it reaches along a free axis. If it has a convolution over time or a cell that the "
-            "exporter "
-            "unrolled, export it with a free length; {}",
+            "layer, and nothing in it reaches along a free axis. If it has a convolution over time or a cell that the "
+            "exporter unrolled, export it with a free length; {}",
             kIndependent);
     }
 
