@@ -18,12 +18,12 @@ namespace gyre::kernels::HWY_NAMESPACE {
 namespace {
 
 /// NEON multiplies a vector by any one lane of another, so one load of A serves four steps of the depth.
-constexpr bool kMultipliesByLane = HWY_TARGET == HWY_NEON && HWY_ARCH_ARM_A64;
+constexpr bool kMultipliesByLane = HWY_ARCH_ARM_A64;
 
 /// The tallest tile of each width in vectors. Sums, a row of B and one element of A fill the 32 or 16 vector registers,
 /// and a pointer for each row must fit the general ones.
 /// Multiplication by lane needs a register for each row of A instead.
-constexpr std::array<int, 4> kTallest = kMultipliesByLane ? std::array{8, 8, 7, 6}
+constexpr std::array<int, 4> kTallest = kMultipliesByLane ? std::array{8, 8, 6, 5}
                                         : kHas32Registers ? std::array{8, 8, 8, 6}
                                         : kLanes > 1      ? std::array{8, 6, 4, 0}
                                                           : std::array{2, 2, 2, 0};
@@ -37,32 +37,61 @@ struct Progress {
     int64_t row;
     uintptr_t upcoming;
     uintptr_t upcomingStep;
+    /// Where kMultipliesByLane: the same for every tile.
+    int64_t stepsInFours = 0;
 };
 
-#if HWY_TARGET == HWY_NEON && HWY_ARCH_ARM_A64
+#if HWY_ARCH_ARM_A64
+/// How many of the first steps come in fours whose elements of A lie side by side.
+int64_t stepsInFours(const PanelProduct& product) {
+    int64_t k = 0;
+    for (const int64_t* at = product.depthOffsets; k + 4 <= product.depth; k += 4, at += 4) {
+        if (at[1] != *at + 1 || at[2] != *at + 2 || at[3] != *at + 3) break;
+    }
+    return k;
+}
+
 template <int kLane, int kRows, int kVectors>
-HWY_INLINE void addLaneProducts(Tile<kRows, kVectors>& tile, const Vector (&elements)[kRows], const float* b) {
+HWY_INLINE void addByLane(float32x4_t (&sums)[kRows][kVectors], const float32x4_t (&elements)[kRows], const float* b) {
     GYRE_UNROLLED for (int v = 0; v < kVectors; ++v) {
-        const Vector weights = hn::LoadU(Floats(), b + v * kLanes);
+        const float32x4_t weights = vld1q_f32(b + v * kLanes);
         GYRE_UNROLLED for (int row = 0; row < kRows; ++row) {
-            Vector& sum = tile.sums[row][v];
-            sum = Vector(vfmaq_laneq_f32(sum.raw, weights.raw, elements[row].raw, kLane));
+            sums[row][v] = vfmaq_laneq_f32(sums[row][v], weights, elements[row], kLane);
         }
     }
 }
 
-/// Four steps of the depth, whose elements of A lie side by side from `offset` on.
 template <int kRows, int kVectors>
-HWY_INLINE void accumulateFour(Tile<kRows, kVectors>& tile, const float* const (&rows)[kRows], int64_t offset, Rows b) {
-    Vector elements[kRows];
-    GYRE_UNROLLED for (int row = 0; row < kRows; ++row) elements[row] = hn::LoadU(Floats(), rows[row] + offset);
-    addLaneProducts<0>(tile, elements, b.data);
-    addLaneProducts<1>(tile, elements, b.data + b.stride);
-    addLaneProducts<2>(tile, elements, b.data + 2 * b.stride);
-    addLaneProducts<3>(tile, elements, b.data + 3 * b.stride);
+HWY_INLINE void accumulate(Tile<kRows, kVectors>& tile, const PanelProduct& product, Progress& progress) {
+    const float* rows[kRows];
+    float32x4_t sums[kRows][kVectors];
+    GYRE_UNROLLED for (int row = 0; row < kRows; ++row) {
+        rows[row] = product.a + product.rowOffsets[progress.row + row];
+        GYRE_UNROLLED for (int v = 0; v < kVectors; ++v) sums[row][v] = tile.sums[row][v].raw;
+    }
+    const float* b = product.b.data;
+    const int64_t stride = product.b.stride;
+    const int64_t* offset = product.depthOffsets;
+    const uintptr_t upcomingStep = std::min(kCacheLine, 4 * fetchesFor(kVectors) * progress.upcomingStep);
+    float32x4_t elements[kRows];
+    for (const int64_t* end = offset + progress.stepsInFours; offset != end; offset += 4, b += 4 * stride) {
+        GYRE_UNROLLED for (int row = 0; row < kRows; ++row) elements[row] = vld1q_f32(rows[row] + *offset);
+        addByLane<0>(sums, elements, b);
+        addByLane<1>(sums, elements, b + stride);
+        addByLane<2>(sums, elements, b + 2 * stride);
+        addByLane<3>(sums, elements, b + 3 * stride);
+        __builtin_prefetch(reinterpret_cast<const void*>(progress.upcoming), 0, 2);
+        progress.upcoming += upcomingStep;
+    }
+    for (const int64_t* end = product.depthOffsets + product.depth; offset != end; ++offset, b += stride) {
+        GYRE_UNROLLED for (int row = 0; row < kRows; ++row) elements[row] = vld1q_dup_f32(rows[row] + *offset);
+        addByLane<0>(sums, elements, b);
+    }
+    GYRE_UNROLLED for (int row = 0; row < kRows; ++row) {
+        GYRE_UNROLLED for (int v = 0; v < kVectors; ++v) tile.sums[row][v] = Vector(sums[row][v]);
+    }
 }
-#endif
-
+#else
 template <int kRows, int kVectors>
 HWY_INLINE void accumulate(Tile<kRows, kVectors>& tile, const PanelProduct& product, Progress& progress) {
     const Floats d;
@@ -76,16 +105,6 @@ HWY_INLINE void accumulate(Tile<kRows, kVectors>& tile, const PanelProduct& prod
     constexpr int kFetches = fetchesFor(kVectors);
     uintptr_t upcoming = progress.upcoming;
     do {
-#if HWY_TARGET == HWY_NEON && HWY_ARCH_ARM_A64
-        while (end - offset >= 4 && offset[1] == *offset + 1 && offset[2] == *offset + 2 && offset[3] == *offset + 3) {
-            accumulateFour(tile, rows, *offset, {b, product.b.stride});
-            __builtin_prefetch(reinterpret_cast<const void*>(upcoming), 0, 2);
-            upcoming += std::min(kCacheLine, 4 * kFetches * progress.upcomingStep);
-            b += 4 * product.b.stride;
-            offset += 4;
-        }
-        if (offset == end) break;
-#endif
         Vector weights[kVectors];
         GYRE_UNROLLED for (int v = 0; v < kVectors; ++v) weights[v] = hn::LoadU(d, b + v * kLanes);
         GYRE_UNROLLED for (int row = 0; row < kRows; ++row) {
@@ -102,6 +121,7 @@ HWY_INLINE void accumulate(Tile<kRows, kVectors>& tile, const PanelProduct& prod
     } while (++offset != end);
     progress.upcoming = upcoming;
 }
+#endif
 
 template <int kRows, int kVectors>
 void multiplyTiles(const PanelProduct& product, Progress& progress, int64_t tiles) {
@@ -168,6 +188,9 @@ void multiplyPanelTiles(const PanelProduct& product) {
     const uint32_t taller = rows - height * tiles;
 
     Progress progress{0, reinterpret_cast<uintptr_t>(product.b.data), 0};
+#if HWY_ARCH_ARM_A64
+    progress.stepsInFours = stepsInFours(product);
+#endif
     const auto steps = static_cast<uint32_t>(fetchesFor(static_cast<int64_t>(width) + 1) * product.depth) * tiles;
     if (product.upcomingBytes > 0 && steps > 0) {
         progress.upcoming = reinterpret_cast<uintptr_t>(product.upcoming);

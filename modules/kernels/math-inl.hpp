@@ -22,7 +22,7 @@ namespace gyre::kernels::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
 
 /// Whether the target has 32 vector registers, and not 16. Register tiles are sized by it.
-inline constexpr bool kHas32Registers = HWY_TARGET == HWY_AVX3 || (HWY_ARCH_ARM_A64 && HWY_TARGET != HWY_SCALAR);
+inline constexpr bool kHas32Registers = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64;
 
 /// The first `count` lanes, at most all of them, and zeros. Nothing past them is touched.
 template <class D>
@@ -38,7 +38,17 @@ HWY_INLINE hn::Vec<D> loadFirst(D d, const hn::TFromD<D>* source, size_t count) 
 
 template <class D>
 HWY_INLINE void storeFirst(hn::Vec<D> values, D d, hn::TFromD<D>* target, size_t count) {
-#if HWY_MEM_OPS_MIGHT_FAULT
+#if HWY_ARCH_ARM_A64 || HWY_TARGET == HWY_SSE4
+    // By halves: if the vector went through the stack, GCC would keep it there for all of its life.
+    constexpr size_t kHalf = hn::MaxLanes(D()) / 2;
+    if (count >= hn::MaxLanes(D())) return hn::StoreU(values, d, target);
+    if constexpr (kHalf > 0) {
+        const hn::Half<D> half;
+        if (count <= kHalf) return storeFirst(hn::LowerHalf(half, values), half, target, count);
+        hn::StoreU(hn::LowerHalf(half, values), half, target);
+        storeFirst(hn::UpperHalf(half, values), half, target + kHalf, count - kHalf);
+    }
+#elif HWY_MEM_OPS_MIGHT_FAULT
     HWY_ALIGN hn::TFromD<D> lanes[hn::MaxLanes(D())];
     hn::Store(values, d, lanes);
     for (size_t lane = 0; lane < count && lane < hn::MaxLanes(D()); ++lane) target[lane] = lanes[lane];
@@ -50,7 +60,7 @@ HWY_INLINE void storeFirst(hn::Vec<D> values, D d, hn::TFromD<D>* target, size_t
 namespace math {
 
 // x86's minimum and maximum return their second operand when either is NaN. Those of other targets drop the NaN.
-inline constexpr bool kBoundsKeepNaN = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3;
+inline constexpr bool kBoundsKeepNaN = HWY_TARGET == HWY_SSE4 || HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3;
 
 template <class V>
 HWY_INLINE V atLeast(V x, V low) {
