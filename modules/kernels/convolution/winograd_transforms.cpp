@@ -123,7 +123,7 @@ struct LeanRow {
 /// The points of a row that one pass covers: all six where 24 sums fit the registers, else a pair.
 enum class Points { All, Ends, OfA, OfB };
 
-constexpr int kPasses = HWY_TARGET == HWY_AVX3 ? 1 : 3;
+constexpr int kPasses = kernels::HWY_NAMESPACE::kHas32Registers ? 1 : 3;
 
 constexpr bool covers(Points points, int point) {
     return points == Points::All || points == (point % 5 == 0 ? Points::Ends : point <= 2 ? Points::OfA : Points::OfB);
