@@ -2,6 +2,7 @@
 
 #include "core/axes.hpp"
 #include "layers/common/compact_input.hpp"
+#include "layers/quantized/byte_follower.hpp"
 #include "layers/quantized/groups.hpp"
 #include "layers/quantized/operands.hpp"
 #include "layers/shape/layout.hpp"
@@ -14,7 +15,7 @@ namespace {
 
 constexpr TypeSet kQuantizedTypes = kBytes | typeSet(DataType::Int16, DataType::UInt16);
 constexpr TypeSet kRealTypes = typeSet(DataType::Float16, DataType::Float32);
-constexpr double kNanosecondsPerElement = 0.3;
+constexpr double kNanosecondsPerElement = 0.1;
 
 /// An attribute that names a type, or is 0 for none.
 std::optional<DataType> readType(NodeReader& node, std::string_view name, TypeSet allowed) {
@@ -33,7 +34,7 @@ float elementAs(DataType precision, const TensorView& tensor, int64_t index) {
 }
 
 /// One scale and zero point serve the whole of x, each position along an axis, or each block along it.
-class ConversionLayer : public Layer {
+class ConversionLayer : public ByteFollower {
 public:
     MemoryShapes getMemoryShapes(const Inputs& in) const final {
         const DataType type = outputType(in);
@@ -80,6 +81,8 @@ public:
         return axes;
     }
 
+    Step byteStep(const Inputs& /*in*/, size_t /*link*/, const TensorSpec& /*output*/) const override { return {}; }
+
 protected:
     enum Input { X, Scale, ZeroPoint };
 
@@ -110,6 +113,15 @@ public:
         if (node.opset() >= 19) node.flag("saturate", true);
         if (node.opset() >= 21) type_ = readType(node, "output_dtype", kQuantizedTypes);
         if (node.opset() >= 23) precision_ = readType(node, "precision", kFloats);
+    }
+
+    Step byteStep(const Inputs& in, size_t link, const TensorSpec& output) const override {
+        if (link != X || !contains(kBytes, output.type) || in[Scale].type != DataType::Float32 ||
+            in[Scale].total() != 1 || precision_ == DataType::Float16) {
+            return {};
+        }
+        const std::optional<Quantization> form = operandAt(X).knownForm(in, output.type);
+        return form ? Step(*form) : Step();
     }
 
 private:
@@ -186,8 +198,8 @@ public:
 
     void forward(const ForwardArgs& args) override {
         const auto& [in, out, internals, pool] = args;
-        const Quantization form = kernels::fitUInt8(in[0].as<float>(), in[0].total());
-        kernels::quantize(in[0].as<float>(), form, out[0].data, in[0].total());
+        const Quantization form =
+            kernels::quantizeDynamically(in[0].as<float>(), out[0].as<uint8_t>(), in[0].total(), pool);
         *out[1].as<float>() = form.scale;
         *out[2].as<uint8_t>() = static_cast<uint8_t>(form.zeroPoint);
     }

@@ -7,6 +7,7 @@ namespace gyre::engine {
 class Registry;
 
 void registerConversionLayers(Registry& registry);
+void registerIntegerConvolutionLayers(Registry& registry);
 void registerIntegerProductLayers(Registry& registry);
 void registerQuantizedLstm(Registry& registry);
 void registerRequantizingLayers(Registry& registry);

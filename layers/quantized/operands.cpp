@@ -79,6 +79,12 @@ Quantization Operand::form(const Inputs& in, int64_t index, DataType type) const
     return {type, scaleAt(in[scale], index), integerAt(in[zeroPoint], index)};
 }
 
+std::optional<Quantization> Operand::knownForm(const Inputs& in, DataType type) const {
+    if (!in.isKnown(scale) || (in.has(zeroPoint) && !in.isKnown(zeroPoint))) return std::nullopt;
+    return Quantization{type, static_cast<float>(in.number(scale)),
+                        in.has(zeroPoint) ? static_cast<int32_t>(in.number(zeroPoint)) : 0};
+}
+
 struct IntegerWeights::Packed final : PackedWeight {
     size_t byteSize() const override { return bytes; }
 

@@ -6,6 +6,7 @@
 #include "kernels/quantized.hpp"
 
 #include <memory>
+#include <optional>
 
 namespace gyre::engine {
 
@@ -34,6 +35,8 @@ struct Operand {
     void checkPerTensor(const Inputs& in) const;
     /// Of the element `index` of its parameters. `type` serves where neither values nor a zero point say.
     Quantization form(const Inputs& in, int64_t index = 0, DataType type = DataType::UInt8) const;
+    /// While planning: the form of an operand with one scale and one zero point, if both are known.
+    std::optional<Quantization> knownForm(const Inputs& in, DataType type) const;
 
     size_t values = kNoInput;
     size_t scale = kNoInput;

@@ -5,6 +5,7 @@ namespace gyre::engine {
 
 void registerQuantizedLayers(Registry& registry) {
     registerConversionLayers(registry);
+    registerIntegerConvolutionLayers(registry);
     registerIntegerProductLayers(registry);
     registerQuantizedLstm(registry);
     registerRequantizingLayers(registry);

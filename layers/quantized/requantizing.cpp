@@ -1,10 +1,12 @@
-// com.microsoft's operators from 8-bit tensors to 8-bit tensors, other than the products.
+// The operators from 8-bit tensors to 8-bit tensors, other than the products. All but Lookup are com.microsoft's, and
+// the pass `qdq` makes them too.
 
 #include "core/axes.hpp"
 #include "kernels/activation.hpp"
 #include "kernels/copy.hpp"
 #include "kernels/pooling.hpp"
 #include "layers/common/window.hpp"
+#include "layers/quantized/byte_follower.hpp"
 #include "layers/quantized/groups.hpp"
 #include "layers/quantized/operands.hpp"
 #include "layers/shape/concat.hpp"
@@ -28,26 +30,32 @@ void checkOperands(const Inputs& in, const Operand& operand, const Operand& resu
     in.expectSameType(result.zeroPoint, operand.values);
 }
 
-/// A function of an 8-bit number, as its 256 results.
-class ByteTable {
-public:
-    ByteTable(const Quantization& from, const Quantization& to, const Activation& activation = {}) {
-        std::array<float, kSize> values{};
-        std::iota(results_.begin(), results_.end(), 0);
-        kernels::dequantize(results_.data(), from, values.data(), kSize);
-        kernels::activate(activation, values.data(), values.data(), kSize);
-        kernels::quantize(values.data(), to, results_.data(), kSize);
-    }
+using kernels::ByteTable;
 
-    void apply(const uint8_t* source, uint8_t* target, int64_t count) const {
-        for (int64_t k = 0; k < count; ++k) target[k] = results_[source[k]];
-    }
+ByteTable tableOf(const Quantization& from, const Quantization& to, const Activation& activation = {}) {
+    ByteTable table{};
+    std::array<float, std::tuple_size_v<ByteTable>> values{};
+    std::iota(table.begin(), table.end(), 0);
+    kernels::dequantize(table.data(), from, values.data(), std::ssize(table));
+    kernels::activate(activation, values.data(), values.data(), std::ssize(table));
+    kernels::quantize(values.data(), to, table.data(), std::ssize(table));
+    return table;
+}
 
-private:
-    static constexpr int64_t kSize = 256;
+/// Shares out [0, count) for a kernel that takes a few instructions for each vector of bytes.
+void forEachRun(ThreadPool& pool, int64_t count, FunctionRef<void(int64_t first, int64_t length)> visit) {
+    constexpr int64_t kRun = 256;
+    constexpr double kNanosecondsPerRun = 20;
+    pool.parallelFor(ceilDiv(count, kRun), kNanosecondsPerRun, [&](int64_t first, int64_t last, int /*worker*/) {
+        visit(first * kRun, std::min(last * kRun, count) - first * kRun);
+    });
+}
 
-    std::array<uint8_t, kSize> results_{};
-};
+void lookUp(const ByteTable& table, const uint8_t* source, uint8_t* target, int64_t count, ThreadPool& pool) {
+    forEachRun(pool, count, [&](int64_t first, int64_t length) {
+        kernels::lookUp(table, {source + first}, {target + first}, 1, length);
+    });
+}
 
 /// Presents inputs in the shape and layout of the output, each in its own scratch memory unless it already has them.
 class Broadcaster {
@@ -62,6 +70,7 @@ public:
         for (const size_t index : inputs) {
             memory.internals.push_back(matches(in[index], output) ? 0 : output.byteSize());
             memory.access[index] = Access::Strided;
+            memory.inPlaceInputs |= uint32_t{1} << index;
         }
         return memory;
     }
@@ -84,6 +93,10 @@ public:
         return static_cast<const uint8_t*>(args.internals[k]);
     }
 
+    static bool matches(const TensorSpec& input, const TensorSpec& output) {
+        return input.shape == output.shape && input.hasStrides(output.strides);
+    }
+
 private:
     struct Part {
         size_t input;
@@ -91,14 +104,46 @@ private:
         kernels::StridedCopy copy;
     };
 
-    static bool matches(const TensorSpec& input, const TensorSpec& output) {
-        return input.shape == output.shape && input.hasStrides(output.strides);
-    }
-
     std::vector<Part> parts_;
 };
 
-class ActivationLayer final : public Layer {
+/// Any function of a byte. The table's type is the output's, and it lists the results by the input's bits.
+class LookupLayer final : public ByteFollower {
+public:
+    MemoryShapes getMemoryShapes(const Inputs& in) const override {
+        in.expectType(Table, kBytes);
+        in.expect(Table, {std::tuple_size_v<ByteTable>}, "one entry for each byte");
+        return Broadcaster::plan(in, {X}, in[Table].type);
+    }
+
+    Step byteStep(const Inputs& in, size_t link, const TensorSpec& /*output*/) const override {
+        return link == X && in.isKnown(Table) ? Step(copyOf(TensorView(in.value(Table)))) : Step();
+    }
+
+    void finalize(const Inputs& in, const Outputs& out) override { input_.prepare(in, {X}, out[0]); }
+
+    void forward(const ForwardArgs& args) override {
+        lookUp(copyOf(args.in[Table]), input_.fetch(args, 0), args.out[0].as<uint8_t>(), args.out[0].total(),
+               args.pool);
+    }
+
+    AxisMap describeAxes(const Inputs& in, const Outputs& out) const override {
+        return keptAxes(countedLabels(in[X].rank()), out);
+    }
+
+private:
+    enum Input { X, Table };
+
+    static ByteTable copyOf(const TensorView& entries) {
+        ByteTable table{};
+        std::copy_n(entries.as<uint8_t>(), table.size(), table.begin());
+        return table;
+    }
+
+    Broadcaster input_;
+};
+
+class ActivationLayer final : public ByteFollower {
 public:
     ActivationLayer(NodeReader& node, Activation::Kind kind)
         : activation_{kind, kind == Activation::Kind::LeakyRelu ? node.number("alpha", 0.01F) : 0} {}
@@ -110,9 +155,14 @@ public:
 
     void finalize(const Inputs& in, const Outputs& out) override { input_.prepare(in, {0}, out[0]); }
 
+    Step byteStep(const Inputs& in, size_t link, const TensorSpec& output) const override {
+        const std::optional<Quantization> x = kX.knownForm(in, output.type), y = kY.knownForm(in, output.type);
+        return link == kX.values && x && y ? Step(tableOf(*x, *y, activation_)) : Step();
+    }
+
     void forward(const ForwardArgs& args) override {
-        const ByteTable table(kX.form(args.in), kY.form(args.in, 0, args.out[0].type), activation_);
-        table.apply(input_.fetch(args, 0), args.out[0].as<uint8_t>(), args.out[0].total());
+        const ByteTable table = tableOf(kX.form(args.in), kY.form(args.in, 0, args.out[0].type), activation_);
+        lookUp(table, input_.fetch(args, 0), args.out[0].as<uint8_t>(), args.out[0].total(), args.pool);
     }
 
     AxisMap describeAxes(const Inputs& in, const Outputs& out) const override { return elementwiseAxes(in, out); }
@@ -122,7 +172,7 @@ private:
     Broadcaster input_;
 };
 
-class BinaryLayer final : public Layer {
+class BinaryLayer final : public ByteFollower {
 public:
     explicit BinaryLayer(bool multiply) : multiply_(multiply) {}
 
@@ -137,14 +187,24 @@ public:
         inputs_.prepare(in, {kA.values, kB.values}, out[0]);
     }
 
+    Step byteStep(const Inputs& in, size_t link, const TensorSpec& output) const override {
+        const size_t other = link == kA.values ? kB.values : kA.values;
+        const auto a = kA.knownForm(in, output.type), b = kB.knownForm(in, output.type),
+                   c = kC.knownForm(in, output.type);
+        if (multiply_ || !a || !b || !c || !Broadcaster::matches(in[other], output)) return {};
+        return Addition{kernels::ByteSum::of(*a, *b, *c), other};
+    }
+
     void forward(const ForwardArgs& args) override {
-        const auto& [in, out, internals, pool] = args;
         const uint8_t *a = inputs_.fetch(args, 0), *b = inputs_.fetch(args, 1);
-        const Quantization form = kC.form(in, 0, out[0].type);
-        if (multiply_)
-            return kernels::multiplyBytes({a, kA.form(in)}, {b, kB.form(in)}, form, out[0].data, out[0].total());
-        kernels::addBytes(kernels::ByteSum::of(kA.form(in), kB.form(in), form), {a}, {b}, {out[0].as<uint8_t>()}, 1,
-                          out[0].total());
+        auto* c = args.out[0].as<uint8_t>();
+        const Quantization aForm = kA.form(args.in), bForm = kB.form(args.in), form = kC.form(args.in, 0, aForm.type);
+        forEachRun(args.pool, args.out[0].total(), [&](int64_t first, int64_t length) {
+            if (multiply_)
+                return kernels::multiplyBytes({a + first, aForm}, {b + first, bForm}, form, c + first, length);
+            kernels::addBytes(kernels::ByteSum::of(aForm, bForm, form), {a + first}, {b + first}, {c + first}, 1,
+                              length);
+        });
     }
 
     AxisMap describeAxes(const Inputs& in, const Outputs& out) const override { return elementwiseAxes(in, out); }
@@ -170,13 +230,13 @@ public:
 
     void forward(const ForwardArgs& args) override {
         const auto& [in, out, internals, pool] = args;
-        const std::array tables = {ByteTable(kThen.form(in), kResult.form(in)),
-                                   ByteTable(kElse.form(in), kResult.form(in))};
+        const std::array tables = {tableOf(kThen.form(in), kResult.form(in)),
+                                   tableOf(kElse.form(in), kResult.form(in))};
         const std::array sources = {inputs_.fetch(args, 0), inputs_.fetch(args, 1)};
         const uint8_t* condition = inputs_.fetch(args, 2);
         for (int64_t k = 0, count = out[0].total(); k < count; ++k) {
             const size_t side = condition[k] != 0 ? 0 : 1;
-            tables[side].apply(sources[side] + k, out[0].as<uint8_t>() + k, 1);
+            out[0].as<uint8_t>()[k] = tables[side][sources[side][k]];
         }
     }
 
@@ -220,11 +280,17 @@ public:
         auto* scratch = static_cast<uint8_t*>(internals[0]);
         for (size_t k = 0; k < parts_.size(); ++k) {
             const Operand part = operandAt(kFirstPart + 3 * k);
-            parts_[k].fetch.run(in[part.values].data, scratch, pool);
-            if (part.form(in) != kResult.form(in)) {
-                ByteTable(part.form(in), kResult.form(in)).apply(scratch, scratch, in[part.values].total());
+            const TensorView& values = in[part.values];
+            const uint8_t* source = values.as<uint8_t>();
+            if (!values.isCompact()) {
+                parts_[k].fetch.run(source, scratch, pool);
+                source = scratch;
             }
-            parts_[k].place.run(scratch, addressOf(out[0], parts_[k].offset), pool);
+            if (const Quantization form = kResult.form(in); part.form(in) != form) {
+                lookUp(tableOf(part.form(in), form), source, scratch, values.total(), pool);
+                source = scratch;
+            }
+            parts_[k].place.run(source, addressOf(out[0], parts_[k].offset), pool);
         }
     }
 
@@ -273,8 +339,7 @@ public:
                                 shapeIsChannelsLast_ ? denseStrides(shape) : channelsLastStrides(shape));
         return {
             .outputs = {output},
-            .internals = {output.byteSize() * sizeof(float),
-                          isGlobal(pooling) ? output.byteSize() * sizeof(int64_t) : in[0].byteSize() * sizeof(float),
+            .internals = {output.byteSize() * sizeof(float), isGlobal(pooling) ? 0 : in[0].byteSize() * sizeof(float),
                           pooling.scratchBytes(in.settings().threads)},
             .access = {shapeIsChannelsLast_ ? Access::Dense : Access::ChannelsLast}};
     }
@@ -290,17 +355,20 @@ public:
     void forward(const ForwardArgs& args) override {
         const auto& [in, out, internals, pool] = args;
         const Quantization x = kX.form(in), y = kY.form(in, 0, out[0].type);
-        const std::span steps(static_cast<float*>(internals[0]), out[0].byteSize());
+        auto* averages = static_cast<float*>(internals[0]);
+        const int64_t count = out[0].total(), channels = pooling_.channels, pixels = in[0].total() / count;
         if (isGlobal(pooling_)) {
-            averageImages(in[0], x, y.scale, static_cast<int64_t*>(internals[1]), steps);
-            return kernels::quantize(steps.data(), {y.type, 1, y.zeroPoint}, out[0].data, out[0].total());
+            for (int64_t first = 0; first < count; first += channels) {
+                kernels::sumColumns(addressOf(in[0], first * pixels), x, pixels, channels, averages + first);
+            }
+            kernels::combineScales(x.scale / (y.scale * static_cast<float>(pixels)), averages, 1, 1, averages, count);
+            return kernels::quantize(averages, {y.type, 1, y.zeroPoint}, out[0].data, count);
         }
         kernels::dequantize(in[0].data, x, static_cast<float*>(internals[1]), in[0].total());
-        kernels::pool(pooling_, internals[1], steps.data(), nullptr, internals[2], pool);
+        kernels::pool(pooling_, internals[1], averages, nullptr, internals[2], pool);
         // Averages of integers often end in a half, so it matters that this operator rounds after adding the zero
         // point.
-        for (float& step : steps) step = step / y.scale + static_cast<float>(y.zeroPoint);
-        kernels::quantize(steps.data(), {y.type, 1, 0}, out[0].data, out[0].total());
+        kernels::roundSteps(averages, y.scale, static_cast<float>(y.zeroPoint), {y.type}, out[0].as<uint8_t>(), count);
     }
 
     AxisMap describeAxes(const Inputs& /*in*/, const Outputs& out) const override { return keptAxes({0}, out); }
@@ -323,21 +391,6 @@ private:
         return std::all_of(pooling.window.begin(), pooling.window.end(), [](const WindowAxis& axis) {
             return axis.kernel == axis.input && axis.padBefore == 0 && axis.padAfter == 0;
         });
-    }
-
-    void averageImages(const TensorView& images, const Quantization& x, float yScale, int64_t* sums,
-                       std::span<float> steps) const {
-        const int64_t channels = pooling_.channels, pixels = images.total() / std::ssize(steps);
-        std::fill_n(sums, steps.size(), -x.zeroPoint * pixels);
-        visitType<uint8_t, int8_t>(images.type, [&]<typename T>(T) {
-            const T* value = images.as<T>();
-            for (int64_t pixel = 0; pixel < pooling_.batch * pixels; ++pixel) {
-                int64_t* imageSums = sums + pixel / pixels * channels;
-                for (int64_t c = 0; c < channels; ++c) imageSums[c] += *value++;
-            }
-        });
-        const float factor = x.scale / (yScale * static_cast<float>(pixels));
-        for (size_t k = 0; k < steps.size(); ++k) steps[k] = static_cast<float>(sums[k]) * factor;
     }
 
     bool shapeIsChannelsLast_;
@@ -401,6 +454,7 @@ private:
 void registerRequantizingLayers(Registry& registry) {
     constexpr std::string_view kUnary = "X X_scale X_zero_point? Y_scale Y_zero_point?";
     constexpr std::string_view kBinary = "A A_scale A_zero_point? B B_scale B_zero_point? C_scale C_zero_point?";
+    registry.add<LookupLayer>({.name = "Lookup", .inputs = "X table", .types = kBytes, .domain = kInternalDomain});
     registry.add<ActivationLayer>(microsoftOperator("QLinearSigmoid", kUnary), Activation::Kind::Sigmoid);
     registry.add<ActivationLayer>(microsoftOperator("QLinearLeakyRelu", kUnary), Activation::Kind::LeakyRelu);
     registry.add<BinaryLayer>(microsoftOperator("QLinearAdd", kBinary), false);

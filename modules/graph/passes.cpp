@@ -6,9 +6,11 @@ namespace gyre::engine {
 
 std::span<const Pass> graphPasses() {
     // Activations come before scales, which would otherwise take their factors.
-    static constexpr std::array<Pass, 8> kPasses = {
+    static constexpr std::array<Pass, 10> kPasses = {
         {{"loops", liftLoops},
+         {kQdqPass, lowerQdq},
          {"constants", foldConstants},
+         {"dynamic-quantization", fuseDynamicQuantization},
          {"annotate", annotate},
          {"padding", foldPadding},
          {"activations", recognizeActivations},

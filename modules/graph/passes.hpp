@@ -28,7 +28,14 @@ std::span<const Pass> graphPasses();
 
 /// Makes Scans and recurrent layers of the loops that run along an axis, and unrolls those that run over layers.
 void liftLoops(Model& model, const PassContext& context);
+/// Makes operators on 8-bit numbers of those that lie between DequantizeLinear and QuantizeLinear.
+void lowerQdq(Model& model, const PassContext& context);
+inline constexpr std::string_view kQdqPass = "qdq";
 void foldConstants(Model& model, const PassContext& context);
+/// The same, but for the nodes of one operator.
+void foldConstantsBut(Model& model, const PassContext& context, std::string_view keptType);
+/// Makes one node of each integer product with its scaling, and with the DynamicQuantizeLinear that only it reads.
+void fuseDynamicQuantization(Model& model, const PassContext& context);
 /// Sets Value::type and Value::shape.
 void annotate(Model& model, const PassContext& context);
 void foldPadding(Model& model, const PassContext& context);

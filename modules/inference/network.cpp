@@ -309,7 +309,7 @@ Network::Request& Network::requestFor(std::span<const std::string> names, bool w
         counts.push_back(wholeNodes ? named.size() : 1);
         values.insert(values.end(), named.begin(), named.begin() + static_cast<int64_t>(counts.back()));
     }
-    lastProgram_ = runCompiler_->compile(values, settings_.disabled);
+    lastProgram_ = runCompiler_->compile(values, settings_.skippedPasses());
     const auto workspace = settings_.plan.device != nullptr ? deviceLink().workspace() : nullptr;
     if (requests_.size() == kRequestsKept) requests_.pop_back();
     requests_.push_front({{names.begin(), names.end()},
@@ -323,7 +323,8 @@ Network::Request& Network::requestFor(std::span<const std::string> names, bool w
 void Network::planOnly(ValueId value) {
     PlanOptions onHost = settings_.planOptions();
     onHost.settings.device = nullptr;
-    Scheduler(runCompiler_->compile({value}, settings_.disabled), onHost).outputSpecs(inputViews(), *settings_.pool);
+    Scheduler(runCompiler_->compile({value}, settings_.skippedPasses()), onHost)
+        .outputSpecs(inputViews(), *settings_.pool);
     prepareToRun();
 }
 

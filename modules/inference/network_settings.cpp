@@ -4,6 +4,7 @@
 
 #include "core/cpu_limits.hpp"
 #include "core/device.hpp"
+#include "graph/passes.hpp"
 #include "inference/network.hpp"
 
 #include <algorithm>
@@ -37,6 +38,12 @@ PlanOptions NetworkSettings::planOptions() const {
     PlanOptions options = engine::planOptions(plan, disabled);
     options.mayFallBack = mayFallBack;
     return options;
+}
+
+DisabledPasses NetworkSettings::skippedPasses() const {
+    DisabledPasses skipped = disabled;
+    if (plan.device != nullptr) skipped.emplace(kQdqPass);
+    return skipped;
 }
 
 void Network::useCpu() {

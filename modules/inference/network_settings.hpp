@@ -15,6 +15,8 @@ struct NetworkSettings {
     /// Makes `pool` and `plan.threads` match `threads`, and says whether they changed.
     bool updatePool();
     PlanOptions planOptions() const;
+    /// `disabled`, and the passes that would take work off the device.
+    DisabledPasses skippedPasses() const;
 
     /// 0 asks `defaultThreads` before each run.
     int threads = 0;

@@ -20,14 +20,16 @@ size_t bytesOf(const WeightPtr& weight) {
 
 class ConstantFolder {
 public:
-    ConstantFolder(Model& model, const PassContext& context) : model_(model), context_(context) {
+    ConstantFolder(Model& model, const PassContext& context, std::string_view keptType)
+        : model_(model), context_(context), keptType_(keptType) {
         for (const Value& value : model.values) allowance_ += kMostGrowth * bytesOf(value.constant);
     }
 
     void fold(Graph& graph) {
         for (Node& node : graph.nodes) {
             for (Graph& subgraph : node.subgraphs) fold(subgraph);
-            if (node.subgraphs.empty() && !node.op->info.isRandom && tryToFold(node)) node.op = nullptr;
+            if (node.subgraphs.empty() && !node.op->info.isRandom && !node.is(keptType_) && tryToFold(node))
+                node.op = nullptr;
         }
         std::erase_if(graph.nodes, [](const Node& node) { return node.op == nullptr; });
     }
@@ -57,11 +59,16 @@ private:
 
     Model& model_;
     const PassContext& context_;
+    std::string_view keptType_;
     size_t allowance_ = kFreeBytesOfModel;
 };
 
 }  // namespace
 
-void foldConstants(Model& model, const PassContext& context) { ConstantFolder(model, context).fold(model.graph); }
+void foldConstants(Model& model, const PassContext& context) { foldConstantsBut(model, context, {}); }
+
+void foldConstantsBut(Model& model, const PassContext& context, std::string_view keptType) {
+    ConstantFolder(model, context, keptType).fold(model.graph);
+}
 
 }  // namespace gyre::engine

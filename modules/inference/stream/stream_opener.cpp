@@ -28,7 +28,7 @@ std::shared_ptr<StreamModel> StreamOpener::modelFor(StreamRoles roles) {
     if (settings_.updatePool()) models_.clear();
     const auto found = std::ranges::find_if(models_, [&](const auto& model) { return model->roles() == roles; });
     if (found != models_.end()) return *found;
-    StreamModel::Setup setup{compiler_, settings_.disabled, settings_.planOptions(), settings_.pool};
+    StreamModel::Setup setup{compiler_, settings_.skippedPasses(), settings_.planOptions(), settings_.pool};
     models_.push_back(std::make_shared<StreamModel>(std::move(setup), std::move(roles)));
     if (models_.size() > kModelsKept) models_.erase(models_.begin());
     return models_.back();

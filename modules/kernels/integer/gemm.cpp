@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
+#include <type_traits>
 #include <utility>
 
 #undef HWY_TARGET_INCLUDE
@@ -32,12 +34,20 @@ constexpr auto kEveryFourth = [] {
     return offsets;
 }();
 
+constexpr auto kEveryQuad = [] {
+    std::array<uint8_t, kQuadsPerBlock> numbers{};
+    std::iota(numbers.begin(), numbers.end(), 0);
+    return numbers;
+}();
+
 /// sums = start + a @ b, for some rows, some quads and up to a panel's columns.
 struct BlockProduct {
     const uint8_t* a = nullptr;
     const int64_t* rowOffsets = nullptr;
     const int64_t* quadOffsets = nullptr;
     int64_t quads = 0;
+    /// The numbers of the `quads` quads to take. The fused tiles ignore it, and take the first ones.
+    const uint8_t* selection = kEveryQuad.data();
     const int8_t* b = nullptr;
     int64_t bStride = 0;
     /// A stride of 0 repeats one row.
@@ -48,6 +58,9 @@ struct BlockProduct {
     uintptr_t upcoming = 0;
     uintptr_t upcomingStep = 0;
 };
+
+template <class SomeDot>
+constexpr bool kSelects = GYRE_DOT_X86 && !std::is_same_v<SomeDot, Dot<DotPath::Fused>>;
 
 /// `tiles` tiles, one below the other, from that row and column of the block.
 template <class Dot, int kRows, int kVectors>
@@ -65,22 +78,25 @@ void multiplyTiles(BlockProduct& product, int64_t firstRow, int64_t column, int6
             GYRE_UNROLLED for (int v = 0; v < kVectors; ++v) sums[row][v] = hn::Load(d, start + v * kLanes);
             start += product.startStride;
         }
-        const int8_t* b = product.b + 4 * column;
-        const int64_t* offset = product.quadOffsets;
-        const int64_t* const end = offset + product.quads;
+        const int8_t* const panel = product.b + 4 * column;
+        const int64_t* const offsets = product.quadOffsets;
+        const uint8_t* const selection = product.selection;
+        const int64_t quads = product.quads;
+        int64_t step = 0;
         do {
+            const int64_t quad = kSelects<Dot> ? selection[step] : step;
+            const int8_t* b = panel + quad * bStride;
             typename Dot::Weights weights[kVectors];
             GYRE_UNROLLED for (int v = 0; v < kVectors; ++v) weights[v] = Dot::weights(loadQuads(b + 4 * kLanes * v));
             GYRE_UNROLLED for (int row = 0; row < kRows; ++row) {
-                const auto inputs = Dot::inputs(broadcastQuad(rows[row] + *offset));
+                const auto inputs = Dot::inputs(broadcastQuad(rows[row] + offsets[quad]));
                 GYRE_UNROLLED for (int v = 0; v < kVectors; ++v) {
                     sums[row][v] = Dot::add(sums[row][v], inputs, weights[v]);
                 }
             }
             __builtin_prefetch(reinterpret_cast<const void*>(upcoming), 0, 2);
             upcoming += upcomingStep;
-            b += bStride;
-        } while (++offset != end);
+        } while (++step != quads);
         int32_t* target = product.sums + firstRow * kStride + column;
         GYRE_UNROLLED for (int row = 0; row < kRows; ++row) {
             GYRE_UNROLLED for (int v = 0; v < kVectors; ++v) {
@@ -138,9 +154,32 @@ void multiplyBlock(const TileSet& set, BlockProduct& product, int64_t rows, int6
     }
 }
 
+const TileSet* tileSetOf(DotPath path) {
+    const TileSet* set = nullptr;
+    withDot(path, [&]<class Dot>(Dot) HWY_ATTR { set = &kTileSet<Dot>; });
+    return set;
+}
+
+/// The quads of a block, with the narrow ones first. Trained weights of 8 bits are mostly small, so that most of their
+/// quads can take the path of pairs even where the whole matrix can't.
+struct SortedQuads {
+    void sort(const uint8_t* isNarrow, int64_t quads) {
+        narrow = 0;
+        for (int64_t quad = 0; quad < quads; ++quad) {
+            // Without a branch: of the two places that are written, the wrong one is written again later.
+            numbers[narrow] = numbers[quads - 1 - (quad - narrow)] = static_cast<uint8_t>(quad);
+            narrow += isNarrow[quad];
+        }
+    }
+
+    std::array<uint8_t, kQuadsPerBlock> numbers;
+    int64_t narrow = 0;
+};
+
 class RowMultiplier {
 public:
-    RowMultiplier(const TileSet& set, const GatheredBytes& a, const BytePanels& b) : set_(set), a_(a), b_(b) {
+    RowMultiplier(const GatheredBytes& a, const BytePanels& b)
+        : set_(*tileSetOf(chooseDotPath(b.isNarrow()))), narrowSet_(*tileSetOf(chooseDotPath(true))), a_(a), b_(b) {
         if (b.zeroPoints() != nullptr) sumRows();
     }
 
@@ -152,6 +191,7 @@ public:
         for (int64_t block = 0; block < blocks_; ++block) {
             BlockProduct product = productOf(block, b_.panel(panel), b_.strideOf(panel));
             const bool isLast = block + 1 == blocks_;
+            if (&narrowSet_ != &set_) sorted_.sort(b_.narrowQuads(panel) + quadsOf(block).first, product.quads);
             aimPrefetch(product, columns, !isLast || panel + 1 < b_.count());
             for (int64_t row = 0, rows = 0; row < a_.count; row += rows) {
                 // The last group takes what would be too few rows for a group of their own.
@@ -161,7 +201,7 @@ public:
                 product.start = block == 0 ? start.data() : product.sums;
                 product.startStride = block == 0 ? 0 : kStride;
                 if (product.quads > 0) {
-                    multiplyBlock(set_, product, rows, columns);
+                    multiplyGroup(product, rows, columns);
                 } else {
                     for (int64_t k = 0; k < rows; ++k) std::copy_n(start.data(), kStride, product.sums + k * kStride);
                 }
@@ -174,8 +214,24 @@ public:
     }
 
 private:
+    IndexRange quadsOf(int64_t block) const { return IndexRange{0, b_.quads()}.part(block, blocks_); }
+
+    void multiplyGroup(BlockProduct& product, int64_t rows, int64_t columns) const {
+        if (sorted_.narrow == 0) return multiplyBlock(set_, product, rows, columns);
+        BlockProduct part = product;
+        part.selection = sorted_.numbers.data();
+        part.quads = sorted_.narrow;
+        multiplyBlock(narrowSet_, part, rows, columns);
+        part.selection += part.quads;
+        part.quads = product.quads - part.quads;
+        part.start = part.sums;
+        part.startStride = kStride;
+        if (part.quads > 0) multiplyBlock(set_, part, rows, columns);
+        product.upcoming = part.upcoming;
+    }
+
     BlockProduct productOf(int64_t block, const int8_t* panel, int64_t stride) const {
-        const IndexRange quads = IndexRange{0, b_.quads()}.part(block, blocks_);
+        const IndexRange quads = quadsOf(block);
         return {.a = a_.quadOffsets ? a_.data : a_.data + 4 * quads.first,
                 .rowOffsets = a_.rowOffsets,
                 .quadOffsets = a_.quadOffsets ? a_.quadOffsets + quads.first : kEveryFourth.data(),
@@ -203,7 +259,7 @@ private:
             product.start = product.sums = sums_.data();
             product.startStride = kStride;
             product.upcoming = reinterpret_cast<uintptr_t>(product.b);
-            multiplyBlock(set_, product, a_.count, 1);
+            multiplyBlock(narrowSet_, product, a_.count, 1);
         }
         for (int64_t row = 0; row < a_.count; ++row) rowSums_[row] = sums_[row * kStride];
     }
@@ -221,7 +277,10 @@ private:
 
     alignas(64) std::array<int32_t, GatheredBytes::kMaxCount * kStride> sums_;
     std::array<int32_t, GatheredBytes::kMaxCount> rowSums_;
+    SortedQuads sorted_;
+    /// The tiles that suit all of B, and those that suit its narrow quads.
     const TileSet& set_;
+    const TileSet& narrowSet_;
     const GatheredBytes& a_;
     const BytePanels& b_;
     int64_t blocks_ = std::max<int64_t>(1, engine::ceilDiv(b_.quads(), kQuadsPerBlock));
@@ -231,9 +290,7 @@ private:
 
 void multiplyByteRows(const GatheredBytes& a, const BytePanels& b, IndexRange panels, const IntegerEpilogue& epilogue,
                       int64_t row, int64_t column) {
-    const TileSet* set = nullptr;
-    withDot(chooseDotPath(b.isNarrow()), [&]<class Dot>(Dot) HWY_ATTR { set = &kTileSet<Dot>; });
-    RowMultiplier multiplier(*set, a, b);
+    RowMultiplier multiplier(a, b);
     for (int64_t panel = panels.first; panel < panels.last; ++panel) {
         multiplier.multiplyPanel(panel, epilogue, row, column);
     }

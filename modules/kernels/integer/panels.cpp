@@ -60,8 +60,8 @@ bool addToColumnSums(const uint32_t* __restrict quads, int64_t columns, int32_t*
 
 size_t BytePanels::bytesFor(const ByteMatrix& matrix) {
     const BytePanels sizes(nullptr, matrix.quads(), matrix.columns);
-    // The product is checked with room for the rest, which is smaller than 16 more quads and columns.
-    engine::checkedMultiply(engine::checkedMultiply(sizes.quads_ + 16, sizes.paddedColumns() + 16), 4);
+    // A bound on the size, which refuses an overflow.
+    engine::checkedMultiply(engine::checkedMultiply(sizes.quads_ + 16, sizes.paddedColumns() + 16), 5);
     return static_cast<size_t>(sizes.panelsOffset() + 4 * sizes.quads_ * sizes.paddedColumns());
 }
 
@@ -95,8 +95,10 @@ bool BytePanels::tryToFill(const ByteMatrix& matrix, bool centers, Header& heade
                                                      : insert(matrix.columnStride));
         });
         if (!fits) return false;
+        auto* isNarrow = const_cast<uint8_t*>(narrowQuads(index));
         for (int64_t quad = 0; quad < quads_; ++quad) {
-            if (!addToColumnSums(quads + quad * stride, width, sums)) header.isNarrow = false;
+            isNarrow[quad] = addToColumnSums(quads + quad * stride, width, sums) ? 1 : 0;
+            if (isNarrow[quad] == 0) header.isNarrow = false;
         }
     }
     return true;

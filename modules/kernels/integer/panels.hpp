@@ -64,6 +64,8 @@ public:
 
     /// See DotPath::Pairs.
     bool isNarrow() const { return at<Header>(0)->isNarrow; }
+    /// For each quad of a panel's depth: 1 if it is narrow in all the panel's columns, else 0.
+    const uint8_t* narrowQuads(int64_t index) const { return at<uint8_t>(onesOffset() + (4 + index) * quads_); }
     /// For each column, the sum of its elements less their zero point.
     const int32_t* columnSums() const { return at<int32_t>(kHeaderBytes); }
     /// The zero point of each packed column. Null if all are 0, as they are where packing could subtract them.
@@ -71,7 +73,7 @@ public:
         return at<Header>(0)->hasZeroPoints ? columnSums() + paddedColumns() : nullptr;
     }
     /// A quad for each quad of the depth, with 1 for a real depth and 0 for a filler: its product sums the other side.
-    const int8_t* ones() const { return at<int8_t>(kHeaderBytes + 8 * paddedColumns()); }
+    const int8_t* ones() const { return at<int8_t>(onesOffset()); }
 
 private:
     struct Header {
@@ -85,7 +87,8 @@ private:
         return reinterpret_cast<const T*>(memory_ + offset);
     }
     int64_t paddedColumns() const { return engine::roundUp(columns_, 16); }
-    int64_t panelsOffset() const { return kHeaderBytes + 8 * paddedColumns() + engine::roundUp(4 * quads_, 64); }
+    int64_t onesOffset() const { return kHeaderBytes + 8 * paddedColumns(); }
+    int64_t panelsOffset() const { return onesOffset() + engine::roundUp((4 + count()) * quads_, 64); }
 
     /// Fills everything after the header. With `centers` it subtracts the zero points, and gives up on an element that
     /// then doesn't fit a byte.

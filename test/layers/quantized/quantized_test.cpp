@@ -1,7 +1,7 @@
 #include "reference/positions.hpp"
 #include "support/catch.hpp"
+#include "support/dot_paths.hpp"
 #include "support/layouts.hpp"
-#include "support/simd.hpp"
 #include "support/tensors.hpp"
 #include "support/windows.hpp"
 
@@ -149,7 +149,7 @@ TEST_CASE("Integer convolutions are exact", "[quantized]") {
 }
 
 TEST_CASE("Integer matrix products are exact, with parameters by row and by column", "[quantized]") {
-    forEachSimdTarget([] {
+    forEachDotPath([] {
         for (int trial = 0; trial < 20; ++trial) {
             const int64_t rows = randomInt(1, 14), depth = randomInt(0, 9), columns = randomInt(1, 35);
             const Tensor a = randomBytes({2, 1, rows, depth}, randomByteType());
