@@ -6,6 +6,7 @@ namespace gyre::engine {
 
 class Registry;
 
+void registerGatherBlockQuantized(Registry& registry);
 void registerGatherScatterLayers(Registry& registry);
 void registerMaskingLayers(Registry& registry);
 void registerSearchLayers(Registry& registry);

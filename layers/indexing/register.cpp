@@ -4,6 +4,7 @@
 namespace gyre::engine {
 
 void registerIndexingLayers(Registry& registry) {
+    registerGatherBlockQuantized(registry);
     registerGatherScatterLayers(registry);
     registerMaskingLayers(registry);
     registerSearchLayers(registry);

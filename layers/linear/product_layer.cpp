@@ -2,6 +2,7 @@
 
 #include "core/device.hpp"
 #include "core/subnormals.hpp"
+#include "kernels/strips/packing.hpp"
 
 #include <cmath>
 
@@ -42,6 +43,13 @@ ProductLayer::Plan ProductLayer::plan(const Inputs& in) const {
     if (result.type == DataType::Float32 && !packsB) {
         result.scratchBytesEach = kernels::gemmScratchBytes(result.depth, result.columns);
     }
+    if (packsB && in[B].total() == result.depth * result.columns && in.settings().device == nullptr) {
+        result.storage = kernels::narrowStorage(in.settings().weightPrecision, result.depth, result.columns);
+    }
+    if (result.storage != kernels::Storage::Float32) {
+        result.scratchBytesEach =
+            kernels::narrowGemmScratchBytes({nullptr, result.rows, result.depth, result.a.row, result.a.column});
+    }
     return result;
 }
 
@@ -73,6 +81,11 @@ bool ProductLayer::absorb(const Inputs& in, const TensorSpec& out, const Followe
 void ProductLayer::finalize(const Inputs& in, const Outputs& /*out*/) {
     settle(in);
     if (!plan_->packsB) return;
+    if (plan_->storage != kernels::Storage::Float32) {
+        const kernels::Matrix<float> layout{nullptr, plan_->depth, plan_->columns, plan_->b.row, plan_->b.column};
+        rounded_ = RoundedMatrix::of(*in[B].weight, layout, plan_->storage);
+        if (rounded_) return;
+    }
     const int64_t size = plan_->depth * plan_->columns;
     packed_ = PackedMatrices::of(
         *in[B].weight, {plan_->depth, plan_->b.row, plan_->columns, plan_->b.column, in[B].total() / size, size});
@@ -125,9 +138,12 @@ void ProductLayer::forwardFloat32(const ForwardArgs& args) const {
             const int64_t matrix = offsets.b == 0 ? 0 : offsets.b / (product.depth * product.columns);
             return kernels::gemm(a, (*packed_)[matrix], result.from(row, 0), epilogue.from(row, 0), pool);
         }
+        void* const scratch = static_cast<std::byte*>(args.internals[0]) + worker * product.scratchBytesEach;
+        if (rounded_) {
+            return kernels::gemm(a, rounded_->matrix(), result.from(row, 0), epilogue.from(row, 0), scratch, pool);
+        }
         const kernels::Matrix<float> b{args.in[B].as<const float>() + offsets.b, product.depth, product.columns,
                                        product.b.row, product.b.column};
-        void* const scratch = static_cast<std::byte*>(args.internals[0]) + worker * product.scratchBytesEach;
         kernels::gemm(a, b, result.from(row, 0), epilogue.from(row, 0), scratch, pool);
     };
     forEachProduct(args.pool, multiply);
@@ -210,6 +226,7 @@ BackendChoice ProductLayer::initCUDA(Device& device, const Inputs& in, const Out
 }
 
 std::string ProductLayer::kernelName() const {
+    if (rounded_) return plan_->storage == kernels::Storage::Float16 ? "float16 weights" : "8-bit weights";
     if (plan_->type == DataType::Float32) return packed_ ? "packed" : "run-time B";
     return plan_->type == DataType::Float64 ? "float64" : "integer";
 }

@@ -2,6 +2,7 @@
 
 #include "layers/common/absorbed_epilogue.hpp"
 #include "layers/common/packed_matrices.hpp"
+#include "layers/linear/rounded_matrix.hpp"
 
 namespace gyre::engine {
 
@@ -53,6 +54,8 @@ private:
     struct Plan : Product {
         DataType type = DataType::Undefined;
         bool packsB = false;
+        /// What the settings ask for. A B that can't be rounded stays float32 all the same.
+        kernels::Storage storage = kernels::Storage::Float32;
         bool addsCAsBias = false;
         int64_t count = 1;
         /// Whether threads take whole products, rather than share each.
@@ -79,7 +82,9 @@ private:
 
     std::optional<Plan> plan_;
     AbsorbedEpilogue epilogue_;
+    /// A known B of float32 is in one of these.
     std::shared_ptr<const PackedMatrices> packed_;
+    std::shared_ptr<const RoundedMatrix> rounded_;
 };
 
 }  // namespace gyre::engine

@@ -1,6 +1,7 @@
 #include "core/axes.hpp"
 #include "core/registry.hpp"
 #include "layers/families.hpp"
+#include "layers/linear/operators.hpp"
 #include "layers/linear/product_layer.hpp"
 
 #include <cmath>
@@ -116,6 +117,7 @@ void registerLinearLayers(Registry& registry) {
     constexpr TypeSet kTypes = kFloats | kIndices | typeSet(DataType::UInt32, DataType::UInt64);
     registry.add<GemmLayer>({.name = "Gemm", .inputs = "A B C?", .types = kTypes});
     registry.add<MatMulLayer>({.name = "MatMul", .inputs = "A B", .types = kTypes});
+    registerMatMulNBits(registry);
 }
 
 }  // namespace gyre::engine

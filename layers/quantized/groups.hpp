@@ -9,7 +9,6 @@ class Registry;
 void registerConversionLayers(Registry& registry);
 void registerIntegerConvolutionLayers(Registry& registry);
 void registerIntegerProductLayers(Registry& registry);
-void registerQuantizedLstm(Registry& registry);
 void registerRequantizingLayers(Registry& registry);
 
 }  // namespace gyre::engine

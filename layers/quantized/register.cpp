@@ -7,7 +7,6 @@ void registerQuantizedLayers(Registry& registry) {
     registerConversionLayers(registry);
     registerIntegerConvolutionLayers(registry);
     registerIntegerProductLayers(registry);
-    registerQuantizedLstm(registry);
     registerRequantizingLayers(registry);
 }
 

@@ -53,14 +53,9 @@ public:
 
     void checkOnnx() {
         const int64_t gates = problem_.gates = gatesOf(options_.cell.kind);
-        const std::string rows = gates == 1 ? "hidden" : fmt::format("{} * hidden", gates);
-        const std::string shapeOfR = fmt::format("[directions, {}, hidden]", rows);
-        const int64_t hidden = setUnits(at_.r, options_.hiddenSize.value_or(in_.dims<3>(at_.r, shapeOfR)[2]));
-        const int64_t columns = checkedMultiply(gates, hidden);
-        in_.expect(at_.r, {problem_.directions, columns, hidden},
-                   options_.hiddenSize ? shapeOfR + ", by hidden_size" : shapeOfR);
-        in_.expect(at_.w, {problem_.directions, columns, problem_.inputSize},
-                   fmt::format("[directions, {}, input]", rows));
+        const bool isQuantized = options_.ranges != Ranges::None;
+        const int64_t hidden = isQuantized ? checkIntegerMatrices() : checkOnnxMatrices();
+        const int64_t columns = gates * hidden;
 
         // The LSTM's gates come as i o f g, and its peepholes as i o f.
         const bool isLstm = options_.cell.kind == CellKind::Lstm;
@@ -68,8 +63,11 @@ public:
             if (isLstm) layout.order = {0, 2, 3, 1};
             return layout;
         };
-        geometry_.input = {at_.w, reordered(unitsFirst(gates, problem_.inputSize))};
-        geometry_.recurrent = {at_.r, reordered(unitsFirst(gates, hidden))};
+        const auto matrixOf = [&](int64_t depth) {
+            return reordered(isQuantized ? depthFirst(gates, depth) : unitsFirst(gates, depth));
+        };
+        geometry_.input = {at_.w, matrixOf(problem_.inputSize), at_.wScales};
+        geometry_.recurrent = {at_.r, matrixOf(hidden), at_.rScales};
         if (in_.has(at_.bias)) {
             in_.expect(at_.bias, {problem_.directions, 2 * columns},
                        fmt::format("[directions, {} * hidden]", 2 * gates));
@@ -151,6 +149,39 @@ public:
     }
 
 private:
+    /// These two check W and R, and return the hidden size.
+    int64_t checkOnnxMatrices() {
+        const int64_t gates = problem_.gates;
+        const std::string rows = gates == 1 ? "hidden" : fmt::format("{} * hidden", gates);
+        const std::string shapeOfR = fmt::format("[directions, {}, hidden]", rows);
+        const int64_t hidden = setUnits(at_.r, options_.hiddenSize.value_or(in_.dims<3>(at_.r, shapeOfR)[2]));
+        const int64_t columns = checkedMultiply(gates, hidden);
+        in_.expect(at_.r, {problem_.directions, columns, hidden},
+                   options_.hiddenSize ? shapeOfR + ", by hidden_size" : shapeOfR);
+        in_.expect(at_.w, {problem_.directions, columns, problem_.inputSize},
+                   fmt::format("[directions, {}, input]", rows));
+        return hidden;
+    }
+
+    int64_t checkIntegerMatrices() {
+        constexpr std::string_view kShapeOfR = "[directions, hidden, 4 * hidden]";
+        const int64_t directions = problem_.directions;
+        const int64_t hidden = setUnits(at_.r, options_.hiddenSize.value_or(in_.dims<3>(at_.r, kShapeOfR)[1]));
+        const int64_t columns = checkedMultiply(4, hidden);
+        in_.expect(at_.w, {directions, problem_.inputSize, columns}, "[directions, input, 4 * hidden]");
+        in_.expect(at_.r, {directions, hidden, columns}, kShapeOfR);
+        for (const auto& [weight, scales] : {std::pair{at_.w, at_.wScales}, std::pair{at_.r, at_.rScales}}) {
+            in_.expectType(weight, typeSet(DataType::Int8, DataType::UInt8));
+            in_.expectType(scales, typeSet(DataType::Float32));
+            in_.expectSameType(scales + 1, weight);
+            for (const size_t input : {scales, scales + 1}) {
+                if (in_[input].shape == Shape{directions}) continue;
+                in_.expect(input, {directions, columns}, "[directions] or [directions, 4 * hidden]");
+            }
+        }
+        return hidden;
+    }
+
     int64_t setUnits(size_t source, int64_t units) {
         if (units == 0) failInput("{} is {}, expected at least one hidden unit", in_.name(source), in_[source].shape);
         return problem_.units = units;
@@ -179,11 +210,16 @@ private:
     Problem& problem_;
 };
 
+/// The input whose type the layer computes in.
+size_t typeInputOf(const RecurrentPositions& at) { return at.wScales == kNone ? at.w : at.x; }
+
 void checkTypes(const RecurrentPositions& at, const Inputs& in) {
-    in.expectType(at.w, typeSet(DataType::Float32, DataType::Float64));
-    if (!contains(kIntegers, in[at.x].type)) in.expectSameType(at.x, at.w);
-    for (const size_t input : {at.r, at.bias, at.initialH, at.initialC, at.peepholes, at.inputMask, at.cellMask}) {
-        in.expectSameType(input, at.w);
+    const size_t model = typeInputOf(at);
+    in.expectType(model, typeSet(DataType::Float32, DataType::Float64));
+    if (!contains(kIntegers, in[at.x].type)) in.expectSameType(at.x, model);
+    if (model == at.w) in.expectSameType(at.r, model);
+    for (const size_t input : {at.bias, at.initialH, at.initialC, at.peepholes, at.inputMask, at.cellMask}) {
+        in.expectSameType(input, model);
     }
     in.expectType(at.lengths, kIndices);
 }
@@ -196,8 +232,9 @@ Problem problemOf(const RecurrentOptions& options, const RecurrentPositions& at,
     const TensorView& x = in[at.x];
     if (sizes[axes.feature] == 0) failInput("X is {}, expected at least one input feature", x.shape);
     const bool hasGaps = sizes[axes.feature] > 1 && x.strides[axes.feature] != 1;
+    const DataType type = in[typeInputOf(at)].type;
     return {.cell = options.cell,
-            .type = in[at.w].type,
+            .type = type,
             .steps = sizes[axes.step],
             .batch = sizes[axes.sample],
             .inputSize = sizes[axes.feature],
@@ -205,7 +242,9 @@ Problem problemOf(const RecurrentOptions& options, const RecurrentPositions& at,
             .reverses = options.direction == Direction::Reverse,
             .sumsDirections = options.direction == Direction::Sum,
             .alignsRight = options.align == SequenceAlign::Right,
-            .gathersInput = hasGaps || x.type != in[at.w].type || in.has(at.inputMask)};
+            // With ranges the layer asks for a dense X.
+            .gathersInput = options.ranges == Ranges::None && (hasGaps || x.type != type || in.has(at.inputMask)),
+            .ranges = options.ranges};
 }
 
 }  // namespace
@@ -229,6 +268,11 @@ RecurrentPositions positionsOf(const RecurrentOptions& options) {
         at.inputCount = 8;
         at.finalC = 2;
         if (options.convention == Convention::Gyre) at.everyC = 3;
+    }
+    if (options.ranges != Ranges::None) {
+        at.wScales = 8;
+        at.rScales = 10;
+        at.inputCount = 12;
     }
     return at;
 }
@@ -268,7 +312,7 @@ Recurrence recurrenceOf(const RecurrentOptions& options) {
                           .isForward = options.direction == Direction::Forward,
                           .lengthsInput = at.lengths,
                           .stateShape = isOnnxBatchFirst(options) ? Shape{-1, 1, 1} : Shape{1, -1, 1},
-                          .typeInput = at.w};
+                          .typeInput = typeInputOf(at)};
     if (at.everyC != kNone) recurrence.outputs.push_back({at.everyC, outputAxis});
     if (at.initialH != kNone) recurrence.states.push_back({"h", at.initialH, at.finalH});
     if (at.initialC != kNone) recurrence.states.push_back({"c", at.initialC, at.finalC});
@@ -289,6 +333,7 @@ AxisMap sampleAxesOf(const RecurrentOptions& options) {
     for (const size_t input : {at.lengths, at.inputMask}) label(axes.inputs, input, {kSamples});
     for (const size_t input : {at.initialH, at.initialC, at.cellMask}) label(axes.inputs, input, state);
     for (const size_t output : {at.finalH, at.finalC}) label(axes.outputs, output, state);
+    if (options.ranges == Ranges::OfBatch) axes.kind = RangeFitting();
     return axes;
 }
 

@@ -24,6 +24,9 @@ struct RecurrentPositions {
     size_t peepholes = kNone;
     size_t inputMask = kNone;
     size_t cellMask = kNone;
+    /// For integer weights. The zero points of each follow its scales.
+    size_t wScales = kNone;
+    size_t rScales = kNone;
     size_t inputCount = 0;
 
     size_t everyH = 0;
@@ -38,6 +41,8 @@ RecurrentPositions positionsOf(const RecurrentOptions& options);
 struct RecurrentWeight {
     size_t input = RecurrentPositions::kNone;
     kernels::recurrent::GateLayout layout{};
+    /// For a weight of integers. The next input holds its zero points.
+    size_t scales = RecurrentPositions::kNone;
 };
 
 struct RecurrentGeometry {

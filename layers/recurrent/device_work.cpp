@@ -62,6 +62,7 @@ work::Cell cellForDevice(const kernels::recurrent::Problem& problem) {
 }  // namespace
 
 BackendChoice RecurrentLayer::initCUDA(Device& device, const Inputs& in, const Outputs& out) {
+    if (options_.ranges != Ranges::None) return Layer::initCUDA(device, in, out);
     const RecurrentGeometry geometry = checkRecurrentInputs(options_, in);
     problem_ = geometry.problem;
     const auto sequence = [&](size_t output) -> Recurrent::Sequence {

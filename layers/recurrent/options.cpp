@@ -137,7 +137,11 @@ void readGyreTraversal(NodeReader& node, RecurrentOptions& options) {
 RecurrentOptions readRecurrentOptions(NodeReader& node, CellKind kind, Convention convention) {
     const bool hasZeroCell = convention == Convention::Internal && node.flag("zero_cell");
     if (convention == Convention::Internal) convention = Convention::Gyre;
-    RecurrentOptions options{.convention = convention, .cell = {.kind = kind}};
+    const Ranges ranges = convention == Convention::Quantized           ? Ranges::OfBatch
+                          : convention == Convention::QuantizedBySample ? Ranges::OfSample
+                                                                        : Ranges::None;
+    if (ranges != Ranges::None) convention = Convention::Onnx;
+    RecurrentOptions options{.convention = convention, .cell = {.kind = kind}, .ranges = ranges};
     convention == Convention::Onnx ? readOnnxTraversal(node, options) : readGyreTraversal(node, options);
     readActivations(node, options);
 

@@ -1,16 +1,13 @@
 #include "layers/recurrent/recurrent_layer.hpp"
 
-#include "core/memory.hpp"
 #include "core/subnormals.hpp"
 
 #include <algorithm>
-#include <cmath>
 
 namespace gyre::engine {
 namespace {
 
 namespace recurrent = kernels::recurrent;
-using recurrent::GateLayout;
 using recurrent::PackedGates;
 using recurrent::Weights;
 
@@ -22,53 +19,10 @@ constexpr std::pair<RecurrentWeight RecurrentGeometry::*, PackedGates Weights::*
     {&RecurrentGeometry::peepholes, &Weights::peepholes},
 };
 
-bool fitsFloat16(const Tensor& weight) {
-    constexpr float kLargest = 65504;
-    const float* values = weight.data<float>();
-    return std::none_of(values, values + weight.total(), [](float value) { return std::abs(value) > kLargest; });
-}
-
-class PackedRecurrentWeight final : public PackedWeight {
-public:
-    PackedRecurrentWeight(const Tensor& plain, const GateLayout& layout, bool prefersHalf)
-        : layout_(layout),
-          stored_(prefersHalf && fitsFloat16(plain) ? DataType::Float16 : plain.type()),
-          isWhole_(stored_ == plain.type() && layout.total() == plain.total()),
-          memory_(allocateBytes(recurrent::packedBytes(layout, stored_))),
-          gates_(recurrent::packGates(layout, plain.data(), stored_, memory_.get())) {}
-
-    static std::shared_ptr<const PackedRecurrentWeight> of(const Weight& weight, const GateLayout& layout,
-                                                           bool prefersHalf) {
-        int64_t choices = 0;
-        for (const int64_t choice :
-             {layout.directions, layout.gates, int64_t{layout.lastGateIsLate}, int64_t{prefersHalf}}) {
-            choices = choices * 8 + choice;
-        }
-        for (const int8_t position : layout.order) choices = choices * 8 + position;
-        const WeightFormat format{"recurrent strips",
-                                  {layout.units, layout.depth, layout.first, layout.directionStride, layout.gateStride,
-                                   layout.unitStride, layout.depthStride, choices}};
-        return weight.packed<PackedRecurrentWeight>(format, [&](const Tensor& plain) {
-            return std::make_shared<PackedRecurrentWeight>(plain, layout, prefersHalf);
-        });
-    }
-
-    const PackedGates& gates() const { return gates_; }
-
-    size_t byteSize() const override { return recurrent::packedBytes(layout_, stored_); }
-    bool canUnpack() const override { return isWhole_; }
-    void unpack(Tensor& plain) const override { recurrent::unpackGates(layout_, memory_.get(), stored_, plain.data()); }
-
-private:
-    GateLayout layout_;
-    DataType stored_;
-    bool isWhole_;
-    std::shared_ptr<void> memory_;
-    PackedGates gates_;
-};
-
-recurrent::Schedule scheduleFor(const recurrent::Problem& problem, const Settings& settings) {
-    return recurrent::chooseSchedule(problem, settings.threads, settings.weightPrecision == WeightPrecision::Float16);
+recurrent::Schedule scheduleFor(const RecurrentGeometry& geometry, const Settings& settings) {
+    const recurrent::Problem& problem = geometry.problem;
+    const RecurrentWeight& decisive = problem.hasRecurrentProduct() ? geometry.recurrent : geometry.input;
+    return recurrent::chooseSchedule(problem, settings.threads, storageOf(decisive, problem.type, settings));
 }
 
 }  // namespace
@@ -90,16 +44,11 @@ MemoryShapes RecurrentLayer::getMemoryShapes(const Inputs& in) const {
                 : TensorSpec(problem.type, geometry.stateShape);
     }
 
-    shapes.internals = {recurrent::scratchBytes(problem, scheduleFor(problem, in.settings()), in.settings().threads)};
+    shapes.internals = {recurrent::scratchBytes(problem, scheduleFor(geometry, in.settings()), in.settings().threads)};
     shapes.access.resize(in.size(), Access::Dense);
-    shapes.access[at_.x] = Access::Strided;
+    shapes.access[at_.x] = problem.ranges == Ranges::None ? Access::Strided : Access::Dense;
     for (const auto& [source, target] : kWeights) {
-        const RecurrentWeight& weight = geometry.*source;
-        if (in.isKnown(weight.input)) {
-            shapes.access[weight.input] = Access::Packed;
-        } else if (weight.input != kNone) {
-            shapes.internals.push_back(recurrent::packedBytes(weight.layout, problem.type));
-        }
+        if ((geometry.*source).input != kNone) WeightSource::plan(geometry.*source, in, shapes);
     }
     return shapes;
 }
@@ -107,20 +56,12 @@ MemoryShapes RecurrentLayer::getMemoryShapes(const Inputs& in) const {
 void RecurrentLayer::finalize(const Inputs& in, const Outputs& out) {
     const RecurrentGeometry geometry = checkRecurrentInputs(options_, in);
     problem_ = geometry.problem;
-    schedule_ = scheduleFor(problem_, in.settings());
+    schedule_ = scheduleFor(geometry, in.settings());
 
-    const bool allowsHalf =
-        in.settings().weightPrecision == WeightPrecision::Float16 && problem_.type == DataType::Float32;
     for (const auto& [source, target] : kWeights) {
-        const RecurrentWeight& weight = geometry.*source;
-        if (in.isKnown(weight.input)) {
-            const bool prefersHalf = allowsHalf && recurrent::gainsFromHalfPrecision(weight.layout);
-            const auto packed = PackedRecurrentWeight::of(*in[weight.input].weight, weight.layout, prefersHalf);
-            weights_.*target = packed->gates();
-            packedForms_.push_back(packed);
-        } else if (weight.input != kNone) {
-            lateWeights_.push_back({weight, target});
-        }
+        if ((geometry.*source).input == kNone) continue;
+        sources_.emplace_back(WeightSource(geometry.*source, in), target);
+        weights_.*target = sources_.back().first.constant();
     }
 
     recurrent::Operands& operands = operands_;
@@ -137,10 +78,9 @@ void RecurrentLayer::finalize(const Inputs& in, const Outputs& out) {
 void RecurrentLayer::forward(const ForwardArgs& args) {
     const auto& [in, out, internals, pool] = args;
     if (in.has(at_.lengths)) checkSequenceLengths(in[at_.lengths], problem_.steps);
-    for (size_t index = 0; index < lateWeights_.size(); ++index) {
-        const auto& [source, target] = lateWeights_[index];
-        weights_.*target =
-            recurrent::packGates(source.layout, in[source.input].data, problem_.type, internals[1 + index]);
+    for (size_t index = 0; index < sources_.size(); ++index) {
+        const auto& [source, target] = sources_[index];
+        if (source.changes()) weights_.*target = source.fetch(in, internals[1 + index]);
     }
     operands_.x.data = in[at_.x].data;
     operands_.lengths = in[at_.lengths].data;
@@ -164,7 +104,9 @@ std::string RecurrentLayer::kernelName() const {
     if (schedule_.scansInParallel) name += ", scans in parallel";
     if (schedule_.stepSlices > 1) name += fmt::format(", {} slices", schedule_.stepSlices);
     if (schedule_.stageBlocks != 0) name += ", looking ahead";
-    if (weights_.input.early[0].isHalf || weights_.recurrent.early[0].isHalf) name += ", float16 weights";
+    const kernels::Storage narrowest = std::max(weights_.input.early[0].storage, weights_.recurrent.early[0].storage);
+    if (narrowest == kernels::Storage::Float16) name += ", float16 weights";
+    if (narrowest == kernels::Storage::UInt8 || problem_.ranges != Ranges::None) name += ", 8-bit weights";
     return name;
 }
 

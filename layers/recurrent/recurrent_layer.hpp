@@ -1,11 +1,12 @@
 #pragma once
 
 #include "core/layer.hpp"
-#include "layers/recurrent/conventions.hpp"
+#include "layers/recurrent/weight_source.hpp"
 
 namespace gyre::engine {
 
-/// ONNX's LSTM, GRU and RNN, and ai.gyre's LSTM and SRU. No state survives a call: it comes in and goes out as tensors.
+/// ONNX's LSTM, GRU and RNN, ai.gyre's LSTM and SRU, and com.microsoft's DynamicQuantizeLSTM. No state survives a call:
+/// it comes in and goes out as tensors.
 class RecurrentLayer final : public Layer {
 public:
     RecurrentLayer(NodeReader& node, CellKind kind, Convention convention);
@@ -23,11 +24,7 @@ public:
     int64_t flops(const Inputs& in, const Outputs& out) const override;
 
 private:
-    /// A weight that arrives at run time, and so is packed on each call.
-    struct LateWeight {
-        RecurrentWeight source;
-        kernels::recurrent::PackedGates kernels::recurrent::Weights::*target;
-    };
+    using WeightTarget = kernels::recurrent::PackedGates kernels::recurrent::Weights::*;
 
     RecurrentOptions options_;
     RecurrentPositions at_;
@@ -36,8 +33,7 @@ private:
     kernels::recurrent::Schedule schedule_;
     kernels::recurrent::Weights weights_;
     kernels::recurrent::Operands operands_;
-    std::vector<std::shared_ptr<const PackedWeight>> packedForms_;
-    std::vector<LateWeight> lateWeights_;
+    std::vector<std::pair<WeightSource, WeightTarget>> sources_;
 };
 
 }  // namespace gyre::engine

@@ -17,6 +17,17 @@ void registerRecurrentLayers(Registry& registry) {
     registry.add<RecurrentLayer>({"LSTM", kLstmInputs, "Y? Y_h? Y_c? C?", kNumbers, 1, 1, kGyreDomain}, Lstm,
                                  Convention::Gyre);
     registry.add<RecurrentLayer>({"SRU", kSruInputs, "Y? Y_c? C?", kNumbers, 1, 1, kGyreDomain}, Sru, Convention::Gyre);
+    constexpr std::string_view kQuantizedInputs =
+        "X W R B? sequence_lens? initial_h? initial_c? P? W_scale W_zero_point R_scale R_zero_point";
+    for (const auto& [domain, convention] : {std::pair{kMicrosoftDomain, Convention::Quantized},
+                                             std::pair{kInternalDomain, Convention::QuantizedBySample}}) {
+        registry.add<RecurrentLayer>({.name = "DynamicQuantizeLSTM",
+                                      .inputs = kQuantizedInputs,
+                                      .outputs = "Y? Y_h? Y_c?",
+                                      .types = typeSet(DataType::Float32),
+                                      .domain = domain},
+                                     Lstm, convention);
+    }
     registerLstmClassOperators(registry);
 }
 

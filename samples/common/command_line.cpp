@@ -31,6 +31,9 @@ CommandLine::CommandLine(const std::string& description) : app_(std::make_unique
     app_->add_option("--backend", backend_, "Where the models run")
         ->check(CLI::IsMember({"cpu", "cuda"}))
         ->capture_default_str();
+    app_->add_option("--precision", precision_, "fp16 and int8 store weights smaller where that is faster")
+        ->check(CLI::IsMember({"fp32", "fp16", "int8"}))
+        ->capture_default_str();
     add("--threads", threads_, 0, gyre::kMaxThreads,
         fmt::format("CPU threads, up to {}; 0 is one for each usable core", gyre::kMaxThreads));
 }
@@ -65,6 +68,9 @@ int CommandLine::run(int argc, char** argv, const std::function<void()>& sample)
     std::signal(SIGXFSZ, SIG_IGN);
     try {
         app_->parse(argc, argv);
+        if (backend_ == "cuda" && precision_ == "int8") {
+            throw CLI::ValidationError("--precision", "int8 is for the CPU; cuda takes fp32 or fp16");
+        }
     } catch (const CLI::ParseError& error) {
         return app_->exit(error) == 0 ? 0 : 2;
     }
@@ -83,13 +89,16 @@ gyre::Net CommandLine::load(const std::string& path) const {
     net.setNumThreads(threads_);
     if (backend_ == "cuda") {
         net.setPreferableBackend(gyre::DNN_BACKEND_CUDA);
-        net.setPreferableTarget(gyre::DNN_TARGET_CUDA);
+        net.setPreferableTarget(precision_ == "fp16" ? gyre::DNN_TARGET_CUDA_FP16 : gyre::DNN_TARGET_CUDA);
+    } else if (precision_ != "fp32") {
+        net.setPreferableTarget(precision_ == "fp16" ? gyre::DNN_TARGET_CPU_FP16 : gyre::DNN_TARGET_CPU_INT8);
     }
     return net;
 }
 
 void CommandLine::applyToLayers() const {
     if (backend_ != "cpu") throw gyre::UnsupportedError("layers that are used alone run only on the CPU");
+    if (precision_ != "fp32") throw gyre::UnsupportedError("layers that are used alone run only in fp32");
     if (threads_ > 0) cv::setNumThreads(threads_);
 }
 

@@ -12,7 +12,8 @@ class App;
 
 namespace samples {
 
-/// A sample's options, which always include --help, --version, --backend and --threads. Names are written as
+/// A sample's options, which always include --help, --version, --backend, --precision and --threads. Names are written
+/// as
 /// "-o,--output", or as "INPUT" for an argument. Each variable holds its default, and must outlive run().
 class CommandLine {
 public:
@@ -28,7 +29,7 @@ public:
     /// Parses the arguments and calls `sample`. Returns the exit status: 0, 1 if `sample` threw, or 2 for wrong usage.
     int run(int argc, char** argv, const std::function<void()>& sample);
 
-    /// Loads a model for the chosen back end and threads.
+    /// Loads a model for the chosen back end, precision and threads.
     gyre::Net load(const std::string& path) const;
     /// The same choices for layers that are used alone, which follow OpenCV's threads and run only on the CPU.
     void applyToLayers() const;
@@ -36,6 +37,7 @@ public:
 private:
     std::unique_ptr<CLI::App> app_;
     std::string backend_ = "cpu";
+    std::string precision_ = "fp32";
     int threads_ = 0;
 };
 

@@ -109,6 +109,7 @@ TEST_CASE("A stream names the layers that quantise each chunk by its own range",
 
 TEST_CASE("Streams don't share a range of quantisation", "[streams]") {
     const bool isRecurrent = GENERATE(true, false);
+    const int64_t samples = GENERATE(1, 2);
     ModelBuilder model;
     model.input("x", DataType::Float32, Shape{-1, -1, 4});
     const auto bytes = [&](const Shape& shape) {
@@ -128,11 +129,14 @@ TEST_CASE("Streams don't share a range of quantisation", "[streams]") {
     for (int k = 0; k < 2; ++k) streams.push_back(net.openStream());
     Stream alone = net.openStream();
     for (int round = 0; round < 3; ++round) {
-        const std::vector<Tensor> frames = {randomTensor({2, 1, 4}),
-                                            randomTensor({2, 1, 4}, DataType::Float32, -99, 99)};
+        const std::vector<Tensor> frames = {randomTensor({2, samples, 4}),
+                                            randomTensor({2, samples, 4}, DataType::Float32, -99, 99)};
         CHECK_THAT(Stream::stepTogether(addressesOf(streams), frames)[0], IsCloseTo(alone.step(frames[0]), 1e-6));
     }
-    CHECK(streams[0].batchObstacle().find("quantises by a range") != std::string::npos);
+    // The LSTM can take a range for each sample, so streams of one sample share a batch all the same.
+    const std::string obstacle = streams[0].batchObstacle();
+    CHECK(
+        (isRecurrent && samples == 1 ? obstacle.empty() : obstacle.find("quantises by a range") != std::string::npos));
 }
 
 TEST_CASE("Integers whose scale changes with each chunk are refused", "[streams]") {

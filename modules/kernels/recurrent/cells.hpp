@@ -6,7 +6,7 @@
 //   SRU   candidate, forget, reset, and perhaps highway; biases and peepholes forget, reset
 
 #include "core/activation.hpp"
-#include "kernels/recurrent/product.hpp"
+#include "kernels/recurrent/packing.hpp"
 
 #include <limits>
 
@@ -52,7 +52,7 @@ struct CellStep {
     Pass pass;
     int64_t rows;
     /// The first begins a block.
-    Range units;
+    IndexRange units;
 
     /// Rows of sums, `sumStride` apart, with their biases: the products of x, h, c and newC.
     int64_t sumStride;

@@ -13,102 +13,17 @@
 #include "kernels/recurrent/engine.hpp"
 
 #include "core/cancellation.hpp"
-#include "core/memory.hpp"
 #include "core/types.hpp"
+#include "kernels/recurrent/workspace.hpp"
 
 #include <algorithm>
-#include <cstring>
+#include <type_traits>
 
 namespace gyre::kernels::recurrent {
 namespace {
 
 using engine::ceilDiv;
 using engine::ThreadPool;
-
-struct Sample {
-    int64_t index;
-    int64_t length;
-};
-
-/// Hands out aligned arrays from a block of memory, or only counts their bytes.
-class BumpAllocator {
-public:
-    explicit BumpAllocator(void* memory = nullptr) : memory_(static_cast<char*>(memory)) {}
-
-    template <typename T>
-    T* take(int64_t count) {
-        T* array = memory_ != nullptr && count > 0 ? reinterpret_cast<T*>(memory_ + used_) : nullptr;
-        used_ += static_cast<size_t>(engine::roundUp(count * int64_t{sizeof(T)}, engine::kAlignment));
-        return array;
-    }
-    size_t used() const { return used_; }
-
-private:
-    char* memory_;
-    size_t used_ = 0;
-};
-
-/// An odd number of blocks keeps rows out of each other's cache sets.
-int64_t strideFor(int64_t blocks) { return (blocks | 1) * kBlockUnits; }
-
-/// One scan's memory. Pairs are indexed by the parity of the step that reads them.
-template <typename T>
-struct Workspace {
-    using Row = ProductRow<T>;
-
-    Workspace(const Problem& problem, const Schedule& schedule, BumpAllocator& memory)
-        : stateStride(strideFor(blocksOf(problem.units))),
-          sumStride(strideFor(problem.gates * blocksOf(problem.units))),
-          gatheredStride(strideFor(blocksOf(problem.inputSize))) {
-        const int64_t rows = schedule.groups == 1 ? problem.batch : ceilDiv(problem.batch, schedule.groups);
-        const int64_t rowsOfH = problem.hasRecurrentProduct() ? rows : 0;
-        const int64_t rowsOfC = problem.hasPeepholeMatrices ? rows : 0;
-        const int64_t rowsOfNewC = problem.takesTwoPasses() ? rows : 0;
-        const int64_t rowsAhead = schedule.stageBlocks != 0 ? rows : 0;
-        samples = memory.take<Sample>(rows);
-        masks = memory.take<const T*>(problem.cell.kind == CellKind::Sru ? rows : 0);
-        inputRows = memory.take<Row>(schedule.inputRows);
-        for (int parity = 0; parity < 2; ++parity) {
-            h[parity] = memory.take<T>(rows * stateStride);
-            c[parity] = memory.take<T>(problem.cell.kind != CellKind::Rnn ? rows * stateStride : 0);
-            hRows[parity] = memory.take<Row>(rowsOfH);
-            cRows[parity] = memory.take<Row>(rowsOfC);
-            newCRows[parity] = memory.take<Row>(rowsOfNewC);
-            begunRows[parity] = memory.take<Row>(rowsAhead);
-            pairedRows[parity] = memory.take<Row>(2 * rowsAhead);
-        }
-        fromH[0] = memory.take<T>(rowsOfH * sumStride);
-        fromH[1] = rowsAhead != 0 ? memory.take<T>(rows * sumStride) : fromH[0];
-        fromC = memory.take<T>(rowsOfC * sumStride);
-        fromNewC = memory.take<T>(rowsOfNewC * sumStride);
-        gathered = memory.take<T>(problem.gathersInput ? schedule.inputRows * gatheredStride : 0);
-        fromInput = memory.take<T>(schedule.inputRows * sumStride);
-    }
-
-    int64_t stateStride;
-    int64_t sumStride;
-    int64_t gatheredStride;
-
-    /// Longest first.
-    Sample* samples;
-    const T** masks;
-    T* gathered;
-    T* h[2];
-    T* c[2];
-
-    /// The sums, and the rows of the products that give them.
-    T* fromInput;
-    T* fromH[2];
-    T* fromC;
-    T* fromNewC;
-    Row* inputRows;
-    Row* hRows[2];
-    Row* cRows[2];
-    Row* newCRows[2];
-    /// For looking ahead: rows that add to sums already begun; and each of those followed by the next step's row.
-    Row* begunRows[2];
-    Row* pairedRows[2];
-};
 
 struct Call {
     const Problem& problem;
@@ -140,12 +55,13 @@ public:
     void run() {
         loadStates();
         listStepRows();
+        if (problem_.ranges != Ranges::None) findInputRanges();
         for (Step step = firstStep(); step.rows > 0;) {
             engine::CancelScope::check(cancelScope_);
             const int64_t end = multiplyInputs(step);
             step.firstInput = 0;
             if (!problem_.hasRecurrentProduct()) {
-                inSlices(blocks_, schedule_.stepSlices, [this, step, end](Range blocks) {
+                inSlices(blocks_, schedule_.stepSlices, [this, step, end](IndexRange blocks) {
                     for (Step own = step; own.index < end; own = after(own)) finish(own, Pass::Only, blocks);
                 });
             }
@@ -187,11 +103,11 @@ private:
     T* at(const Array& array, const Sample& sample, int64_t time = 0) const {
         return static_cast<T*>(array.data) + offsetOf(array, sample, time);
     }
-    Range unitsOf(Range blocks) const {
+    IndexRange unitsOf(IndexRange blocks) const {
         return {std::min(blocks.first * kBlockUnits, problem_.units),
                 std::min(blocks.last * kBlockUnits, problem_.units)};
     }
-    const T* vectorOf(const std::array<Strips, 2>& packed) const {
+    const T* vectorOf(const std::array<GateStrips, 2>& packed) const {
         return static_cast<const T*>(packed[direction_].data);
     }
     bool walksBackwards(const Step& step) const { return (step.parity() == 1) != operands_.startsBackwards; }
@@ -200,15 +116,15 @@ private:
     /// Equal calls give each thread the same blocks, so its weights stay in its cache. While the pool's other threads
     /// have no core, this one takes every slice, and then their order should follow the walk's too.
     template <typename Work>
-    void inSlices(Range blocks, int64_t slices, const Work& work, bool backwards = false) const {
+    void inSlices(IndexRange blocks, int64_t slices, const Work& work, bool backwards = false) const {
         if (slices == 1) return work(blocks);
         int64_t takenOver = 0;
         pool_.run(slices,
                   [blocks, slices, work, reverses = backwards && worksAlone_, &takenOver](int64_t task, int worker) {
                       if (worker == 0 && task != 0) ++takenOver;
                       const int64_t slice = reverses ? slices - 1 - task : task;
-                      const Range own{blocks.first + blocks.size() * slice / slices,
-                                      blocks.first + blocks.size() * (slice + 1) / slices};
+                      const IndexRange own{blocks.first + blocks.size() * slice / slices,
+                                           blocks.first + blocks.size() * (slice + 1) / slices};
                       if (own.size() > 0) work(own);
                   });
         // Written only on a change, since the other threads read this object's cache lines.
@@ -259,7 +175,7 @@ private:
             for (int now = 0; now < 2 && problem_.hasRecurrentProduct(); ++now) {
                 const int next = 1 - now;
                 T* sums = work_.fromH[now] + sum;
-                work_.hRows[now][row] = {work_.h[now] + state, bias, sums};
+                work_.hRows[now][row] = {work_.h[now] + state, bias, sums, rangeOf(work_.hRanges, row)};
                 if (problem_.hasPeepholeMatrices)
                     work_.cRows[now][row] = {work_.c[now] + state, nullptr, work_.fromC + sum};
                 if (problem_.takesTwoPasses()) {
@@ -271,6 +187,33 @@ private:
                     work_.pairedRows[now][2 * row + 1] = {work_.h[next] + state, bias, work_.fromH[next] + sum};
                 }
             }
+        }
+    }
+
+    ByteRange* rangeOf(ByteRange* ranges, int64_t row) const {
+        return problem_.ranges == Ranges::OfSample ? ranges + row : ranges;
+    }
+
+    static void include(ByteRange* range, const T* values, int64_t count) {
+        if constexpr (std::is_same_v<T, float>) range->include(values, count);
+    }
+
+    /// The range of a batch also covers its samples' padding, as far as the longest goes.
+    void findInputRanges() const {
+        std::fill_n(work_.inputRanges, sampleCount_, ByteRange{});
+        for (int64_t row = 0; row < sampleCount_; ++row) {
+            const int64_t length = work_.samples[problem_.ranges == Ranges::OfSample ? row : 0].length;
+            for (int64_t time = 0; time < length; ++time) {
+                include(rangeOf(work_.inputRanges, row), at(operands_.x, work_.samples[row], time), problem_.inputSize);
+            }
+        }
+    }
+
+    /// The range of a batch also covers the samples that ended with the step before.
+    void findRangesOfH(const Step& step) const {
+        std::fill_n(work_.hRanges, step.rows, ByteRange{});
+        for (int64_t row = 0; row < sampleCount_ && work_.samples[row].length >= step.index; ++row) {
+            include(rangeOf(work_.hRanges, row), work_.h[step.parity()] + row * work_.stateStride, problem_.units);
         }
     }
 
@@ -308,28 +251,31 @@ private:
                 const Sample& sample = work_.samples[row];
                 const int64_t input = step.firstInput + row;
                 work_.inputRows[input] = {inputOf(sample, timeOf(sample, step.index), input), bias,
-                                          work_.fromInput + input * work_.sumStride};
+                                          work_.fromInput + input * work_.sumStride, rangeOf(work_.inputRanges, row)};
             }
         }
-        inSlices(blocks_, schedule_.inputSlices, [this, rows = step.firstInput](Range blocks) {
+        inSlices(blocks_, schedule_.inputSlices, [this, rows = step.firstInput](IndexRange blocks) {
             multiplyRows(weights_.input.early, work_.inputRows, rows, blocks, {0, problem_.inputSize});
         });
         return step.index;
     }
 
-    void multiplyRows(const std::array<Strips, 2>& weights, const Row* rows, int64_t count, Range blocks, Range depth,
-                      bool backwards = false) const {
-        multiply(Product<T>{weights[direction_], {rows, static_cast<size_t>(count)}, blocks, depth, backwards});
+    void multiplyRows(const std::array<GateStrips, 2>& weights, const Row* rows, int64_t count, IndexRange blocks,
+                      IndexRange depth, bool backwards = false) const {
+        const GateStrips& own = weights[direction_];
+        const IndexRange strips{blocks.first * own.gates, blocks.last * own.gates};
+        multiply(StripProduct<T>{own, {rows, static_cast<size_t>(count)}, strips, depth, backwards});
     }
 
-    void multiplyWholeH(const Step& step, Range blocks) const {
-        const Range depth{0, step.index == 0 && startsFromZero_ ? 0 : problem_.units};
+    void multiplyWholeH(const Step& step, IndexRange blocks) const {
+        const IndexRange depth{0, step.index == 0 && startsFromZero_ ? 0 : problem_.units};
         multiplyRows(weights_.recurrent.early, work_.hRows[step.parity()], step.rows, blocks, depth,
                      walksBackwards(step));
     }
 
     void take(const Step& step) const {
-        const auto firstPass = [this, step](Range blocks) {
+        if (problem_.ranges != Ranges::None) findRangesOfH(step);
+        const auto firstPass = [this, step](IndexRange blocks) {
             multiplyWholeH(step, blocks);
             if (problem_.hasPeepholeMatrices) {
                 multiplyRows(weights_.peepholes.early, work_.cRows[step.parity()], step.rows, blocks,
@@ -337,7 +283,7 @@ private:
             }
             finish(step, problem_.takesTwoPasses() ? Pass::First : Pass::Only, blocks);
         };
-        const auto secondPass = [this, step](Range blocks) {
+        const auto secondPass = [this, step](IndexRange blocks) {
             const PackedGates& weights = problem_.hasPeepholeMatrices ? weights_.peepholes : weights_.recurrent;
             multiplyRows(weights.late, work_.newCRows[step.parity()], step.rows, blocks, {0, problem_.units},
                          walksBackwards(step));
@@ -353,10 +299,11 @@ private:
         const bool downwards = step.parity() == 1;
         for (int64_t done = 0; done < stages; ++done) {
             const int64_t first = (downwards ? stages - 1 - done : done) * size;
-            const Range stage{first, std::min(first + size, blocks_.last)};
-            const Range earlier = unitsOf(downwards ? Range{stage.last, blocks_.last} : Range{0, stage.first});
-            inSlices(stage, schedule_.stepSlices, [this, step, own = unitsOf(stage), earlier](Range blocks) {
-                const std::array<Strips, 2>& weights = weights_.recurrent.early;
+            const IndexRange stage{first, std::min(first + size, blocks_.last)};
+            const IndexRange earlier =
+                unitsOf(downwards ? IndexRange{stage.last, blocks_.last} : IndexRange{0, stage.first});
+            inSlices(stage, schedule_.stepSlices, [this, step, own = unitsOf(stage), earlier](IndexRange blocks) {
+                const std::array<GateStrips, 2>& weights = weights_.recurrent.early;
                 if (step.index == 0) {
                     multiplyWholeH(step, blocks);
                     multiplyRows(weights, work_.hRows[1], step.rows, blocks, earlier);
@@ -370,9 +317,9 @@ private:
     }
 
     /// Runs the cell on the sums of these blocks, and writes their outputs.
-    void finish(const Step& step, Pass pass, Range blocks) const {
+    void finish(const Step& step, Pass pass, IndexRange blocks) const {
         const int64_t now = step.parity();
-        const Range units = unitsOf(blocks);
+        const IndexRange units = unitsOf(blocks);
         cell_({.options = problem_.cell,
                .activations = problem_.cell.activations[direction_],
                .pass = pass,
@@ -399,7 +346,7 @@ private:
         if (operands_.everyC.data != nullptr) storeStep(step, work_.c[1 - now], units, operands_.everyC);
     }
 
-    void storeStep(const Step& step, const T* states, Range units, const Array& sequence) const {
+    void storeStep(const Step& step, const T* states, IndexRange units, const Array& sequence) const {
         for (int64_t row = 0; row < step.rows; ++row) {
             const Sample& sample = work_.samples[row];
             const T* source = states + row * work_.stateStride + units.first;
@@ -443,20 +390,13 @@ private:
     const engine::CancelScope* cancelScope_;
     ThreadPool& pool_;
     int64_t direction_;
-    Range blocks_;
+    IndexRange blocks_;
     CellFunction<T> cell_;
     Workspace<T> work_;
     int64_t sampleCount_ = 0;
     bool startsFromZero_ = false;
     mutable bool worksAlone_ = false;
 };
-
-template <typename T>
-size_t workspaceBytes(const Problem& problem, const Schedule& schedule) {
-    BumpAllocator counter;
-    const Workspace<T> workspace(problem, schedule, counter);
-    return counter.used();
-}
 
 /// Directions that are summed write to the same places, so one task takes both.
 int64_t directionsPerTask(const Problem& problem) { return problem.sumsDirections ? 2 : 1; }

@@ -2,20 +2,19 @@
 
 // The one form in which the recurrent engine holds weights, biases and gate sums, on every instruction set.
 //
-// Units come in blocks of kBlockUnits. A strip is one gate of one block, for every k of the product's depth:
-// [depth][kBlockUnits]. Strips follow each other as [block][gate], and a row of sums is [block][gate][kBlockUnits]. So
-// any run of blocks has its weights, and all that its cells need, side by side, and a tile may be any number of strips.
+// Units come in blocks of kBlockUnits. A strip (kernels/strips/strips.hpp) is one gate of one block. Strips follow each
+// other as [block][gate], and a row of sums is [block][gate][kBlockUnits]. So any run of blocks has its weights, and
+// all that its cells need, side by side, and a tile may be any number of strips.
 
 #include <gyre/data_type.hpp>
 
-#include "core/sizes.hpp"
+#include "kernels/strips/packing.hpp"
 
 #include <array>
 
 namespace gyre::kernels::recurrent {
 
-/// A cache line of floats.
-inline constexpr int64_t kBlockUnits = 16;
+inline constexpr int64_t kBlockUnits = kStripColumns;
 
 constexpr int64_t blocksOf(int64_t units) { return engine::ceilDiv(units, kBlockUnits); }
 
@@ -26,6 +25,7 @@ struct GateLayout {
         return first + direction * directionStride + order[gate] * gateStride + unit * unitStride + k * depthStride;
     }
     int64_t total() const { return directions * gates * units * depth; }
+    int64_t strips() const { return directions * gates * blocksOf(units); }
 
     int64_t directions = 1;
     int64_t gates = 1;
@@ -44,28 +44,50 @@ struct GateLayout {
 };
 
 /// Some gates of one direction, packed.
-struct Strips {
-    /// Null for an absent weight.
-    const void* data = nullptr;
+struct GateStrips : Strips {
     int64_t gates = 0;
-    /// In elements, from one strip to the next.
-    int64_t stride = 0;
-    bool isHalf = false;
 };
 
 /// A packed weight, by direction.
 struct PackedGates {
-    std::array<Strips, 2> early{};
-    std::array<Strips, 2> late{};
+    std::array<GateStrips, 2> early{};
+    std::array<GateStrips, 2> late{};
 };
 
-/// `stored` is float32, float64, or float16 for a float32 weight.
-size_t packedBytes(const GateLayout& layout, DataType stored);
+size_t packedBytes(const GateLayout& layout, Storage storage);
 
-/// Fills packedBytes() at `target`, which is aligned.
-PackedGates packGates(const GateLayout& layout, const void* source, DataType stored, void* target);
+/// Fills packedBytes() at `target`, which is aligned. The source is float64 for Storage::Float64, and otherwise
+/// float32.
+PackedGates packGates(const GateLayout& layout, const void* source, Storage storage, void* target);
 
 /// The inverse, for float32 and float64.
-void unpackGates(const GateLayout& layout, const void* packed, DataType stored, void* target);
+void unpackGates(const GateLayout& layout, const void* packed, Storage storage, void* target);
+
+/// A weight that a model holds in 8 bits, packed. It owns nothing.
+class ByteGates {
+public:
+    /// Scales or zero points: [directions], or [directions, gates * units] in the convention's order of gates.
+    struct Parameter {
+        const void* data;
+        bool isPerColumn;
+    };
+
+    /// Fills packedBytes(layout, Storage::UInt8) at `target`, from int8 or uint8.
+    ByteGates(const GateLayout& layout, const void* source, DataType type, void* target);
+
+    void unpack(void* target) const;
+
+    /// The weight with its float32 scales and with zero points of its own type. They go to scalingFloats() at `target`.
+    PackedGates scaled(const Parameter& scales, const Parameter& zeroPoints, float* target) const;
+    static int64_t scalingFloats(const GateLayout& layout);
+
+private:
+    GateLayout layout_;
+    DataType type_;
+    const std::byte* strips_;
+    /// The strips hold each integer less the lowest.
+    int32_t lowest_ = 0;
+    bool isSmall_ = false;
+};
 
 }  // namespace gyre::kernels::recurrent

@@ -4,6 +4,16 @@
 
 namespace gyre::kernels::recurrent {
 
+/// How x and h are rounded before they meet weights that the model holds in 8 bits. DynamicQuantizeLSTM takes one range
+/// for all of X, and one for h at each step.
+enum class Ranges : uint8_t {
+    None,
+    /// As the operator is defined.
+    OfBatch,
+    /// As if each sample ran alone.
+    OfSample,
+};
+
 /// A recurrent layer of any convention, without its data.
 struct Problem {
     bool hasRecurrentProduct() const { return cell.kind != CellKind::Sru; }
@@ -35,6 +45,8 @@ struct Problem {
     bool hasPeepholeMatrices = false;
     /// X can't be multiplied where it lies: it has another type, a mask, or gaps between its features.
     bool gathersInput = false;
+    /// Other than None only for an LSTM of one pass that doesn't gather its input.
+    Ranges ranges = Ranges::None;
 };
 
 }  // namespace gyre::kernels::recurrent

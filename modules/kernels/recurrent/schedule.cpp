@@ -1,5 +1,7 @@
 #include "kernels/recurrent/schedule.hpp"
 
+#include "kernels/strips/digits.hpp"
+
 #include <unistd.h>
 
 #include <algorithm>
@@ -12,8 +14,9 @@ using engine::ceilDiv;
 
 // A rough model of one core, measured on Skylake-SP. It only has to rank schedules.
 constexpr double kMultipliesPerNanosecond = 45;
-/// From the level 2 cache, in whichever precision: there, widening float16 takes the time that its size saves.
-constexpr double kCachedWeightsPerNanosecond = 17;
+/// From the level 2 cache. There, widening float16 takes the time that its size saves.
+constexpr double kCachedFloatsPerNanosecond = 17;
+constexpr double kCachedIntegersPerNanosecond = 60;
 constexpr double kUncachedBytesPerNanosecond = 14;
 constexpr double kNanosecondsPerActivation = 0.5;
 /// One ThreadPool::run, with fetching the other threads' share of h.
@@ -31,7 +34,6 @@ constexpr double kWholeScanAdvantage = 1.35;
 
 /// The part of the level 2 cache that weights can count on, beside the sums and with pages that lie anywhere.
 constexpr double kUsableCache = 0.75;
-constexpr int64_t kLevel1Bytes = 32 << 10;
 
 /// More samples than this gain nothing from sharing a read of the weights, and push their sums out of the cache.
 constexpr int64_t kLargestGroup = 96;
@@ -45,12 +47,20 @@ double level2Bytes() {
     return bytes > 0 ? static_cast<double>(bytes) : 512 << 10;
 }
 
+/// Of a multiplication, where one in float32 costs 1.
+double relativeCost(const Problem& problem, Storage storage) {
+    if (!isInteger(storage)) return 1;
+    return Digits({.storage = storage}, problem.ranges == Ranges::None ? kUnrangedBits : 8, {0, problem.units}).cost();
+}
+
 /// One direction's sizes, and the time that its parts take.
 class Costs {
 public:
-    Costs(const Problem& problem, bool halfWeights)
+    Costs(const Problem& problem, Storage storage)
         : elementBytes(static_cast<double>(sizeOf(problem.type))),
-          weightBytes(halfWeights && problem.type == DataType::Float32 ? 2 : elementBytes),
+          weightBytes(static_cast<double>(bitsOf(storage)) / 8),
+          cachedWeightsPerNanosecond(isInteger(storage) ? kCachedIntegersPerNanosecond : kCachedFloatsPerNanosecond),
+          multipliesPerNanosecond(kMultipliesPerNanosecond / relativeCost(problem, storage)),
           columns(static_cast<double>(problem.gates * blocksOf(problem.units) * kBlockUnits)),
           inputWeights(columns * static_cast<double>(problem.inputSize)),
           recurrentWeights(problem.hasRecurrentProduct() ? columns * static_cast<double>(problem.units) : 0) {}
@@ -59,11 +69,11 @@ public:
     double reading(double weights, int64_t slices) const {
         const double own = weights / static_cast<double>(slices);
         const double cached = std::min(own, level2Bytes() * kUsableCache / weightBytes);
-        return cached / kCachedWeightsPerNanosecond + (own - cached) * weightBytes / kUncachedBytesPerNanosecond;
+        return cached / cachedWeightsPerNanosecond + (own - cached) * weightBytes / kUncachedBytesPerNanosecond;
     }
 
-    static double multiplying(double weights, int64_t rows, int64_t slices) {
-        return weights * static_cast<double>(rows) / static_cast<double>(slices) / kMultipliesPerNanosecond;
+    double multiplying(double weights, int64_t rows, int64_t slices) const {
+        return weights * static_cast<double>(rows) / static_cast<double>(slices) / multipliesPerNanosecond;
     }
 
     double product(double weights, int64_t rows, int64_t slices) const {
@@ -78,6 +88,8 @@ public:
 
     const double elementBytes;
     const double weightBytes;
+    const double cachedWeightsPerNanosecond;
+    const double multipliesPerNanosecond;
     const double columns;
     const double inputWeights;
     const double recurrentWeights;
@@ -120,8 +132,8 @@ int64_t chooseStageBlocks(const Problem& problem, const Costs& costs, int64_t gr
     constexpr double kClearMargin = 1.5;
     const double reading = costs.reading(costs.recurrentWeights, slices);
     const double bestStages = std::sqrt(reading / 2 / (slices == 1 ? kStageNanoseconds : kSharedStageNanoseconds));
-    if (problem.takesTwoPasses() || problem.steps < 3 || groupSize > kMostSamples || bestStages < 2.25 ||
-        reading < kClearMargin * Costs::multiplying(costs.recurrentWeights, groupSize, slices)) {
+    if (problem.takesTwoPasses() || problem.ranges != Ranges::None || problem.steps < 3 || groupSize > kMostSamples ||
+        bestStages < 2.25 || reading < kClearMargin * costs.multiplying(costs.recurrentWeights, groupSize, slices)) {
         return 0;
     }
     // Each slice of a stage should be whole tiles, which are four strips wide.
@@ -134,9 +146,9 @@ int64_t chooseStageBlocks(const Problem& problem, const Costs& costs, int64_t gr
 
 }  // namespace
 
-Schedule chooseSchedule(const Problem& problem, int threads, bool halfWeights) {
+Schedule chooseSchedule(const Problem& problem, int threads, Storage narrow) {
     if (problem.batch == 0) return {};
-    const Costs costs(problem, halfWeights);
+    const Costs costs(problem, narrow);
     const auto steps = static_cast<double>(problem.steps);
     const int64_t mostSlices = std::min<int64_t>(threads, blocksOf(problem.units));
 
@@ -157,12 +169,14 @@ Schedule chooseSchedule(const Problem& problem, int threads, bool halfWeights) {
                          steps * (stepTime + inputTime * turnsPerStep)};
     };
 
-    const int64_t fewestGroups = ceilDiv(problem.batch, kLargestGroup);
+    const bool sharesRanges = problem.ranges == Ranges::OfBatch;
+    const int64_t fewestGroups = sharesRanges ? 1 : ceilDiv(problem.batch, kLargestGroup);
     const auto [sliced, slicedScan] = scanOf(fewestGroups, false);
     if (threads == 1) return sliced;
 
     const int64_t apart = problem.sumsDirections ? 1 : problem.directions;
-    const int64_t groups = std::min(problem.batch, ceilDiv(engine::roundUp(fewestGroups * apart, threads), apart));
+    const int64_t groups =
+        sharesRanges ? 1 : std::min(problem.batch, ceilDiv(engine::roundUp(fewestGroups * apart, threads), apart));
     const auto [parallel, parallelScan] = scanOf(groups, true);
     const int64_t scansInTurn = ceilDiv(groups * apart, threads) * (problem.directions / apart);
     const double parallelTime = static_cast<double>(scansInTurn) * parallelScan + 3 * kBarrierNanoseconds;
@@ -170,10 +184,6 @@ Schedule chooseSchedule(const Problem& problem, int threads, bool halfWeights) {
     return parallelTime < slicedTime * (groups == fewestGroups && apart * groups > 1 ? kWholeScanAdvantage : 1)
                ? parallel
                : sliced;
-}
-
-bool gainsFromHalfPrecision(const GateLayout& layout) {
-    return layout.depth > 1 && layout.total() / layout.directions * int64_t{sizeof(float)} > kLevel1Bytes;
 }
 
 }  // namespace gyre::kernels::recurrent

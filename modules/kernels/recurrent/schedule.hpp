@@ -20,10 +20,8 @@ struct Schedule {
     int64_t stageBlocks = 0;
 };
 
-Schedule chooseSchedule(const Problem& problem, int threads, bool halfWeights);
-
-/// Whether a float32 matrix is large enough to be read faster as float16. It doesn't depend on the steps or the batch,
-/// so that a sequence fed in chunks meets the same rounded weights as the whole.
-bool gainsFromHalfPrecision(const GateLayout& layout);
+/// `narrow` is the storage of the matrices that gain from it. With Ranges::OfBatch there is a single group, and with
+/// any ranges no looking ahead.
+Schedule chooseSchedule(const Problem& problem, int threads, Storage narrow);
 
 }  // namespace gyre::kernels::recurrent

@@ -57,7 +57,7 @@ void divide(const Tensor& batch, const Interleaving& layout, const Group& group,
 void runBatch(const Group& group, const BatchLayout& layout) {
     StreamModel& model = group[0]->model();
     for (Stepper* stepper : group) stepper->moveStateToHost();
-    model.withRunner(group[0]->program(), [&](Workspace::Runner& runner) {
+    model.withRunner(*layout.program, [&](Workspace::Runner& runner) {
         for (size_t k = 0; k < layout.inputs.size(); ++k) {
             runner.inputs[k] = group[0]->inputs()[k];
             if (layout.inputs[k].axis == kNoPosition) continue;

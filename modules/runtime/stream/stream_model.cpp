@@ -169,9 +169,35 @@ std::shared_ptr<const BatchLayout> StreamModel::batchLayout(const StreamProgram&
     for (size_t k = 0; k < inputs.size(); ++k) {
         if (inputs[k].present() && !std::ranges::binary_search(roles_.constants, k)) separate.push_back(k);
     }
-    auto layout = std::make_shared<const BatchLayout>(findBatchLayout(subjectOf(*program.model, inputs), separate));
+    const StreamProgram& shared = programForBatches(program, inputs);
+    auto layout = std::make_shared<BatchLayout>(findBatchLayout(subjectOf(*shared.model, inputs), separate));
+    layout->program = &shared;
     if (layoutsByKey_.size() == kVerdictsKept) layoutsByKey_.clear();
     return layoutsByKey_[std::move(key)] = layout;
+}
+
+// A quantised LSTM rounds all its samples by one range. Where each stream is one sample, the form of the layer that
+// takes a range for each sample keeps the streams apart.
+const StreamProgram& StreamModel::programForBatches(const StreamProgram& program, std::span<const TensorView> inputs) {
+    const auto isQuantizedLstm = [](const Node& node) { return node.is("DynamicQuantizeLSTM", kMicrosoftDomain); };
+    if (std::ranges::none_of(program.model->graph.nodes, isQuantizedLstm)) return program;
+    const ModelFacts facts = subjectOf(*program.model, inputs).walk();
+    for (const Node& node : program.model->graph.nodes) {
+        if (!isQuantizedLstm(node)) continue;
+        const Shape& x = facts.shape(node.inputs[0]);
+        if (x.size() != 3 || x[1] != 1) return program;
+    }
+    if (const auto known = batchPrograms_.find(&program); known != batchPrograms_.end()) return known->second;
+
+    const Compiler& compiler = *setup_.compiler;
+    auto edited = std::make_shared<Model>(*program.model);
+    for (Node& node : edited->graph.nodes) {
+        if (!isQuantizedLstm(node)) continue;
+        node.op = compiler.registry().find(kInternalDomain, node.op->info.name, node.opset);
+        prepareLayer(node);
+    }
+    return batchPrograms_[&program] = {program.carried, program.resumes, edited,
+                                       compiler.compile(*edited, setup_.disabled)};
 }
 
 void StreamModel::withRunner(const StreamProgram& program, FunctionRef<void(Workspace::Runner&)> use) {

@@ -76,6 +76,8 @@ private:
     TraceSubject subjectOf(const Model& model, std::span<const TensorView> inputs) const;
     /// All that a walk could learn from the inputs.
     std::string keyOf(std::span<const TensorView> inputs) const;
+    /// `program`, or a copy that gives each stream of a batch what `program` gives it alone.
+    const StreamProgram& programForBatches(const StreamProgram& program, std::span<const TensorView> inputs);
 
     Setup setup_;
     StreamRoles roles_;
@@ -88,6 +90,7 @@ private:
     std::list<std::pair<std::string, std::shared_ptr<const StreamPlan>>> freePlans_;
     std::map<std::pair<const StreamProgram*, std::string>, std::shared_ptr<const BatchLayout>> layoutsByKey_;
     std::list<StreamProgram> programs_;
+    std::map<const StreamProgram*, StreamProgram> batchPrograms_;
     Lender<Workspace> workspaces_;
 };
 

@@ -257,33 +257,5 @@ TEST_CASE("The QLinear operators quantise what the real ones give", "[quantized]
     });
 }
 
-TEST_CASE("DynamicQuantizeLSTM stays within quantisation's error of LSTM", "[quantized]") {
-    const std::string direction = GENERATE("forward", "reverse", "bidirectional");
-    const int64_t directions = direction == "bidirectional" ? 2 : 1, hidden = 5;
-    Quantized w({directions, 7, 4 * hidden}, DataType::Int8), r({directions, hidden, 4 * hidden}, DataType::Int8);
-    const auto each = [&](const Tensor& value) { return runOperator("Expand", {value, ints({directions})}); };
-    const auto plain = [](const Quantized& weights) {
-        return runOperator("Transpose", {weights.real().convertedTo(DataType::Float32)}, {{"perm", Ints{0, 2, 1}}});
-    };
-    w.scale = r.scale = scalar(0x1p-9F);
-    const Shape state{directions, 3, hidden};
-    NodeCase node{"LSTM",
-                  {randomTensor({4, 3, 7}), plain(w), plain(r), randomTensor({directions, 8 * hidden}),
-                   ints({4, 0, 3}).convertedTo(DataType::Int32), randomTensor(state), randomTensor(state),
-                   randomTensor({directions, 3 * hidden})},
-                  {{"direction", direction}, {"hidden_size", hidden}},
-                  17,
-                  3};
-    const std::vector<Tensor> want = runNode(node);
-    node.op = "com.microsoft::DynamicQuantizeLSTM";
-    node.inputs[1] = w.values;
-    node.inputs[2] = r.values;
-    node.inputs.insert(node.inputs.end(), {each(w.scale), each(w.zeroPoint), each(r.scale), each(r.zeroPoint)});
-    const std::vector<Tensor> got = runNode(node);
-    for (size_t k = 0; k < got.size(); ++k) CHECK_THAT(got[k], IsCloseTo(want[k], 5e-3));
-    node.inputs[4] = ints({4, 5, 3}).convertedTo(DataType::Int32);
-    CHECK_REFUSED(runNode(node), Error, "length 5", "[0, 4]");
-}
-
 }  // namespace
 }  // namespace gyre::test

@@ -3,6 +3,7 @@
 #include "core/memory.hpp"
 #include "kernels/recurrent/engine.hpp"
 #include "layers/recurrent/nodes.hpp"
+#include "reference/rounding.hpp"
 #include "support/catch.hpp"
 #include "support/simd.hpp"
 #include "support/tensors.hpp"
@@ -14,6 +15,7 @@ namespace gyre::test {
 namespace {
 
 using namespace kernels::recurrent;
+using kernels::Storage;
 
 /// Memory full of NaN, so that reading what was never written shows.
 std::shared_ptr<void> poisonedBytes(size_t bytes) {
@@ -23,7 +25,8 @@ std::shared_ptr<void> poisonedBytes(size_t bytes) {
 }
 
 /// Y of a time-major ONNX node with a bias and default activations.
-Tensor runScheduled(RecurrentNode node, const Problem& problem, const Schedule& schedule, int threads) {
+Tensor runScheduled(RecurrentNode node, const Problem& problem, const Schedule& schedule, int threads,
+                    Storage matrices) {
     const int64_t units = problem.units;
     const int64_t columns = problem.gates * units;
     std::vector<std::shared_ptr<void>> packed;
@@ -32,8 +35,9 @@ Tensor runScheduled(RecurrentNode node, const Problem& problem, const Schedule& 
                           units * depth,      depth,         1};
         if (node.isLstm()) layout.order = {0, 2, 3, 1};
         layout.lastGateIsLate = isRecurrent && problem.takesTwoPasses();
-        packed.push_back(poisonedBytes(packedBytes(layout, problem.type)));
-        return packGates(layout, tensor.data(), problem.type, packed.back().get());
+        const Storage storage = tensor.shape().size() == 3 ? matrices : kernels::exactStorage(problem.type);
+        packed.push_back(poisonedBytes(packedBytes(layout, storage)));
+        return packGates(layout, tensor.data(), storage, packed.back().get());
     };
     const Weights weights{pack(node.w, problem.inputSize, 0, false),
                           pack(node.r, units, 0, true),
@@ -87,6 +91,13 @@ TEST_CASE("Every schedule of the recurrent engine matches the reference", "[recu
             .units = sizes.hidden,
             .gates = node.r.shape()[1] / sizes.hidden,
             .directions = node.directions()};
+        // These weights are on the grid of 8 bits already, so only the rounding of x and h to 16 bits shows.
+        const bool isInBytes = type == DataType::Float32 && trial % 3 == 0;
+        if (isInBytes) {
+            node.w = reference::roundedToBytes(node.w, 2);
+            node.r = reference::roundedToBytes(node.r, 2);
+        }
+        const Storage storage = isInBytes ? Storage::UInt8 : kernels::exactStorage(type);
         const Tensor expected = reference::recurrent(node)[0];
         INFO(describe(node));
         forEachSimdTarget([&] {
@@ -94,8 +105,10 @@ TEST_CASE("Every schedule of the recurrent engine matches the reference", "[recu
             const auto threads = static_cast<int>(randomInt(1, 3));
             CAPTURE(threads, schedule.groups, schedule.scansInParallel, schedule.stepSlices, schedule.inputRows,
                     schedule.stageBlocks);
-            CHECK_THAT(runScheduled(node, problem, schedule, threads),
-                       IsCloseTo(expected, type == DataType::Float64 ? 1e-13 : 1e-5));
+            CHECK_THAT(runScheduled(node, problem, schedule, threads, storage),
+                       IsCloseTo(expected, type == DataType::Float64 ? 1e-13
+                                           : isInBytes               ? 1e-4
+                                                                     : 1e-5));
         });
     }
 }
@@ -105,10 +118,11 @@ TEST_CASE("Packed gates unpack to the same elements", "[recurrent]") {
     GateLayout layout{2, 3, 19, 6, 0, 3 * 19 * 6, 19, 1, 3 * 19, {2, 0, 1, 3}};
     layout.lastGateIsLate = GENERATE(false, true);
     const Tensor plain = randomTensor({2, 6, 3 * 19}, type);
-    const std::shared_ptr<void> packed = poisonedBytes(packedBytes(layout, type));
-    packGates(layout, plain.data(), type, packed.get());
+    const Storage storage = kernels::exactStorage(type);
+    const std::shared_ptr<void> packed = poisonedBytes(packedBytes(layout, storage));
+    packGates(layout, plain.data(), storage, packed.get());
     Tensor restored(type, plain.shape());
-    unpackGates(layout, packed.get(), type, restored.data());
+    unpackGates(layout, packed.get(), storage, restored.data());
     CHECK_THAT(restored, IsEqualTo(plain));
 }
 

@@ -6,6 +6,8 @@
 
 namespace gyre::engine {
 
+struct StreamProgram;
+
 /// How the tensors of several streams lie in one: in each of `rows` rows, one stream's piece after another's.
 struct Interleaving {
     size_t axis = kNoPosition;
@@ -18,6 +20,8 @@ struct BatchLayout {
     /// An input without an axis is the same for all streams.
     std::vector<Interleaving> inputs{};
     std::vector<Interleaving> outputs{};
+    /// What the batch runs. StreamModel sets it.
+    const StreamProgram* program = nullptr;
 };
 
 /// `separate` lists the inputs of which each stream has its own.
