@@ -26,4 +26,12 @@ inline TensorSpec splitHeads(const TensorSpec& tensor, std::string_view name, in
     return {type, {shape[0], heads, shape[1], size}, {strides[0], size * strides[2], strides[1], strides[2]}};
 }
 
+/// The strides with which the tensor broadcasts against one of this rank, which is at least its own.
+inline Strides broadcastStrides(const TensorSpec& tensor, size_t rank) {
+    Strides strides = filledShape(rank - tensor.rank(), 0);
+    for (size_t axis = 0; axis < tensor.rank(); ++axis)
+        strides.push_back(tensor.shape[axis] == 1 ? 0 : tensor.strides[axis]);
+    return strides;
+}
+
 }  // namespace gyre::engine

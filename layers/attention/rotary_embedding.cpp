@@ -3,8 +3,10 @@
 #include "kernels/attention.hpp"
 #include "layers/attention/heads.hpp"
 #include "layers/attention/operators.hpp"
+#include "layers/shape/layout.hpp"
 
 #include <algorithm>
+#include <array>
 
 namespace gyre::engine {
 namespace {
@@ -97,9 +99,87 @@ private:
     TensorSpec heads_;
 };
 
+/// The rotation as exporters spell it, with tables that broadcast against X and are as wide as it:
+///
+///     Y = X * cos + Concat(-X[..., start:], X[..., :end]) * sin
+class RotationLayer final : public Layer {
+public:
+    MemoryShapes getMemoryShapes(const Inputs& in) const override {
+        in.expectRankAtLeast(X, 1);
+        in.expectSameType(Cos, X);
+        in.expectSameType(Sin, X);
+        const Shape shape = broadcastShapes(broadcastShapes(in[X].shape, in[Cos].shape), in[Sin].shape);
+        if (cut(in, Start) != cut(in, End) || shape[shape.size() - 1] != width(in)) {
+            failInput("the halves of X, which is {}, from {} on and up to {}, don't fit the tables {} and {}",
+                      in[X].shape, in.integer(Start), in.integer(End), in[Cos].shape, in[Sin].shape);
+        }
+        const Strides order = in[X].compactStrides();
+        const bool keepsOrder = shape == in[X].shape && order[order.size() - 1] == 1;
+        return {.outputs = {{in[X].type, shape, keepsOrder ? order : denseStrides(shape)}},
+                .access = {Access::Strided, Access::Strided, Access::Strided, Access::None, Access::None}};
+    }
+
+    void finalize(const Inputs& in, const Outputs& out) override {
+        cut_ = cut(in, Start);
+        for (const size_t input : {X, Cos, Sin}) strides_[input] = broadcastStrides(in[input], out[0].rank());
+    }
+
+    void forward(const ForwardArgs& args) override {
+        const TensorView& y = args.out[0];
+        const size_t last = y.rank() - 1;
+        const int64_t size = y.shape[last];
+        const Shape rows = axesOf(y.shape, 0, last);
+        args.pool.parallelFor(rows.total(), kRowNanoseconds, [&](int64_t first, int64_t end, int) {
+            Shape row = rows;
+            int64_t rest = first;
+            for (size_t axis = last; axis-- > 0; rest /= rows[axis]) row[axis] = rest % rows[axis];
+            for (; first < end; ++first, advance(row, rows)) {
+                const auto rowOf = [&](size_t input) {
+                    return args.in[input].as<float>() + offsetOf(row, strides_[input]);
+                };
+                rotateRow(rowOf(X), rowOf(Cos), rowOf(Sin), size, y.as<float>() + offsetOf(row, y.strides));
+            }
+        });
+    }
+
+private:
+    enum Input { X, Cos, Sin, Start, End };
+
+    static constexpr double kRowNanoseconds = 20;
+
+    static int64_t width(const Inputs& in) { return in[X].shape[in[X].rank() - 1]; }
+
+    /// A bound as Slice takes it.
+    static int64_t cut(const Inputs& in, size_t bound) {
+        const int64_t index = in.integer(bound);
+        return std::clamp<int64_t>(index < 0 ? index + width(in) : index, 0, width(in));
+    }
+
+    void rotateRow(const float* x, const float* cosines, const float* sines, int64_t size, float* y) const {
+        const auto step = [&](size_t input) { return strides_[input][strides_[input].size() - 1]; };
+        const int64_t negated = size - cut_;
+        if (step(X) == 1 && step(Cos) == 1 && step(Sin) == 1) {
+            kernels::rotateHalf(x, cosines, x + cut_, sines, -1, negated, y);
+            return kernels::rotateHalf(x + negated, cosines + negated, x, sines + negated, 1, cut_, y + negated);
+        }
+        for (int64_t k = 0; k < size; ++k) {
+            const float partner = k < negated ? -x[(k + cut_) * step(X)] : x[(k - negated) * step(X)];
+            y[k] = x[k * step(X)] * cosines[k * step(Cos)] + partner * sines[k * step(Sin)];
+        }
+    }
+
+    int64_t cut_ = 0;
+    /// Of X and the tables, against Y.
+    std::array<Strides, 3> strides_;
+};
+
 }  // namespace
 
 void registerRotaryEmbedding(Registry& registry) {
+    registry.add<RotationLayer>({.name = "Rotation",
+                                 .inputs = "X cos sin start end",
+                                 .types = typeSet(DataType::Float16, DataType::Float32),
+                                 .domain = kInternalDomain});
     registry.add<RotaryEmbeddingLayer>({.name = "RotaryEmbedding",
                                         .inputs = "X cos_cache sin_cache position_ids?",
                                         .types = typeSet(DataType::Float16, DataType::Float32),

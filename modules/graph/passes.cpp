@@ -6,7 +6,7 @@ namespace gyre::engine {
 
 std::span<const Pass> graphPasses() {
     // Activations come before scales, which would otherwise take their factors.
-    static constexpr std::array<Pass, 10> kPasses = {
+    static constexpr auto kPasses = std::to_array<Pass>(
         {{"loops", liftLoops},
          {kQdqPass, lowerQdq},
          {"constants", foldConstants},
@@ -15,8 +15,10 @@ std::span<const Pass> graphPasses() {
          {"padding", foldPadding},
          {"activations", recognizeActivations},
          {"layer-norm", recognizeLayerNorm},
+         {kAttentionPass, recognizeAttention},
+         {"qkv", joinProjections},
          {"scales", foldScales},
-         {"dead-code", [](Model& model, const PassContext& /*context*/) { removeDeadCode(model); }}}};
+         {"dead-code", [](Model& model, const PassContext& /*context*/) { removeDeadCode(model); }}});
     return kPasses;
 }
 

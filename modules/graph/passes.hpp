@@ -41,6 +41,11 @@ void annotate(Model& model, const PassContext& context);
 void foldPadding(Model& model, const PassContext& context);
 void recognizeActivations(Model& model, const PassContext& context);
 void recognizeLayerNorm(Model& model, const PassContext& context);
+/// Also rotary embeddings.
+void recognizeAttention(Model& model, const PassContext& context);
+inline constexpr std::string_view kAttentionPass = "attention";
+/// Makes one product of those that give the queries, keys and values.
+void joinProjections(Model& model, const PassContext& context);
 void foldScales(Model& model, const PassContext& context);
 /// Also releases the constants that nothing reads.
 void removeDeadCode(Model& model);

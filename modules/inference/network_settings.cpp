@@ -42,7 +42,7 @@ PlanOptions NetworkSettings::planOptions() const {
 
 DisabledPasses NetworkSettings::skippedPasses() const {
     DisabledPasses skipped = disabled;
-    if (plan.device != nullptr) skipped.emplace(kQdqPass);
+    if (plan.device != nullptr) skipped.insert({std::string(kQdqPass), std::string(kAttentionPass)});
     return skipped;
 }
 

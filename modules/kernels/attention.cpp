@@ -15,8 +15,12 @@ namespace gyre::kernels::HWY_NAMESPACE {
 using lanes::all;
 using lanes::Floats;
 
-void addFloatBias(float* scores, const float* bias, int64_t count) {
-    lanes::forEach(0, count, [&](auto at) HWY_ATTR { at.store(hn::Add(at.load(scores), at.load(bias)), scores); });
+void rotateFloatHalf(const float* x, const float* cosines, const float* partners, const float* sines, float sign,
+                     int64_t count, float* y) {
+    lanes::forEach(0, count, [&](auto at) HWY_ATTR {
+        const Floats turned = hn::Mul(hn::Mul(at.load(partners), all(sign)), at.load(sines));
+        at.store(hn::MulAdd(at.load(x), at.load(cosines), turned), y);
+    });
 }
 
 void rotateFloatPairs(const float* x, const float* cosines, const float* sines, int64_t count, bool interleaved,
@@ -76,17 +80,14 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace gyre::kernels {
 
-HWY_EXPORT(addFloatBias);
+HWY_EXPORT(rotateFloatHalf);
 HWY_EXPORT(rotateFloatPairs);
 HWY_EXPORT(filterFloatRow);
 HWY_EXPORT(advanceFloatState);
 
-void addBias(float* scores, const float* bias, int64_t count) {
-    HWY_DYNAMIC_DISPATCH(addFloatBias)(scores, bias, count);
-}
-
-void addBias(double* scores, const double* bias, int64_t count) {
-    for (int64_t k = 0; k < count; ++k) scores[k] += bias[k];
+void rotateHalf(const float* x, const float* cosines, const float* partners, const float* sines, float sign,
+                int64_t count, float* y) {
+    HWY_DYNAMIC_DISPATCH(rotateFloatHalf)(x, cosines, partners, sines, sign, count, y);
 }
 
 void rotatePairs(const float* x, const float* cosines, const float* sines, int64_t count, bool interleaved, float* y) {

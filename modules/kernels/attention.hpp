@@ -6,9 +6,9 @@
 
 namespace gyre::kernels {
 
-/// scores += bias.
-void addBias(float* scores, const float* bias, int64_t count);
-void addBias(double* scores, const double* bias, int64_t count);
+/// y = x * cosines + sign * partners * sines: one half of a rotation whose tables have an entry for each element.
+void rotateHalf(const float* x, const float* cosines, const float* partners, const float* sines, float sign,
+                int64_t count, float* y);
 
 /// Turns `count` pairs by their angles. Pair k is elements 2k and 2k + 1 if `interleaved`, else k and k + count.
 void rotatePairs(const float* x, const float* cosines, const float* sines, int64_t count, bool interleaved, float* y);

@@ -8,8 +8,20 @@
 namespace gyre::engine {
 namespace {
 
-/// Models of pictures take most multiples of 32, and models of sound need a whole window.
-constexpr int64_t kTrialSizes[] = {64, 1024, 1};
+struct Trial {
+    int64_t size;
+    bool emptiesCaches = false;
+};
+
+/// Models of pictures take most multiples of 32, and models of sound need a whole window. A decoder's mask is as long
+/// as its cache and its tokens together, which equal sizes give only with an empty cache.
+constexpr Trial kTrials[] = {{64}, {64, true}, {1024}, {1}};
+
+/// Whether an input is declared like a cache of keys: [batch, heads, free, fixed].
+bool isLikeCache(const Port& port) {
+    return port.type != DataType::Undefined && port.shape && port.shape->size() == 4 && (*port.shape)[2] == -1 &&
+           (*port.shape)[3] != -1;
+}
 
 class Annotator {
 public:
@@ -103,10 +115,15 @@ private:
 ModelFacts walkWithTrialSizes(const Model& model, const NodeEvaluator& evaluate) {
     const auto isFree = [](const Port& port) { return port.shape && std::ranges::count(*port.shape, -1) > 0; };
     ModelFacts best;
-    for (const int64_t size : kTrialSizes) {
+    for (const auto& [size, emptiesCaches] : kTrials) {
+        if (emptiesCaches && (model.graph.inputs.size() < 2 || std::ranges::none_of(model.graph.inputs, isLikeCache)))
+            continue;
         std::vector<ValueFacts> inputs;
         try {
-            for (const Port& port : model.graph.inputs) inputs.push_back({declaredSpec(port, size)});
+            for (Port port : model.graph.inputs) {
+                if (emptiesCaches && isLikeCache(port)) (*port.shape)[2] = 0;
+                inputs.push_back({declaredSpec(port, size)});
+            }
         } catch (...) {
             caughtFault();  // too many elements for a tensor
             continue;
