@@ -11,6 +11,8 @@ namespace {
 
 using kernels::ElementOp;
 
+bool isComparison(ElementOp op) { return op >= ElementOp::Equal && op <= ElementOp::GreaterOrEqual; }
+
 Arithmetic arithmeticOf(ElementOp op) {
     switch (op) {
         case ElementOp::Add: return Arithmetic::Add;
@@ -20,8 +22,7 @@ Arithmetic arithmeticOf(ElementOp op) {
         case ElementOp::FlooredMod: return Arithmetic::Modulo;
         case ElementOp::Min: return Arithmetic::Min;
         case ElementOp::Max: return Arithmetic::Max;
-        default:
-            return op >= ElementOp::Equal && op <= ElementOp::GreaterOrEqual ? Arithmetic::Compare : Arithmetic::None;
+        default: return isComparison(op) ? Arithmetic::Compare : Arithmetic::None;
     }
 }
 
@@ -38,8 +39,7 @@ public:
         if (op_ == ElementOp::FlooredMod && contains(kFloats, in[0].type)) {
             failModel("the attribute fmod is 0, expected 1 for floating-point inputs");
         }
-        const bool compares = op_ >= ElementOp::Equal && op_ <= ElementOp::GreaterOrEqual;
-        return broadcastInputs(in, compares ? DataType::Bool : in[0].type);
+        return broadcastInputs(in, isComparison(op_) ? DataType::Bool : in[0].type);
     }
 
     AxisMap describeAxes(const Inputs& in, const Outputs& out) const override {
@@ -49,6 +49,8 @@ public:
     }
 
 protected:
+    ElementOp op() const { return op_; }
+
     Formula formula(const Inputs& in) const override {
         Formula fold;
         for (size_t k = 1; k < in.size(); ++k) fold.then(op_, k);
@@ -132,12 +134,14 @@ public:
     }
 
     void finalize(const Inputs& in, const Outputs& out) override {
-        selection_ = kernels::ElementSelection(in[Condition], in[X], in[Y], out[0]);
+        const TensorSpec operands[] = {in[Condition], in[X], in[Y]};
+        selection_ = kernels::ElementSelection(operands, out[0]);
     }
 
     void forward(const ForwardArgs& args) override {
         const auto& [in, out, internals, pool] = args;
-        selection_.run(in[Condition].data, in[X].data, in[Y].data, out[0].data, pool);
+        const void* const operands[] = {in[Condition].data, in[X].data, in[Y].data};
+        selection_.run(operands, out[0].data, pool);
     }
 
     BackendChoice initCUDA(Device& device, const Inputs& in, const Outputs& out) override {
@@ -153,6 +157,39 @@ public:
 private:
     enum Input { Condition, X, Y };
 
+    kernels::ElementSelection selection_;
+};
+
+/// A comparison. It absorbs a Where that it is the condition of, so that the bools never go through memory.
+class ComparisonLayer final : public BinaryLayer {
+public:
+    explicit ComparisonLayer(ElementOp op) : BinaryLayer(op) {}
+
+    bool absorb(const Inputs& in, const TensorSpec& out, const Follower& follower,
+                std::vector<size_t>& /*internals*/) override {
+        // Under a Where that broadcasts it, each comparison would be made many times.
+        if (selects_ || in.settings().device != nullptr ||
+            dynamic_cast<const WhereLayer*>(&follower.layer) == nullptr || follower.link != 0 ||
+            follower.output.total() != out.total() || !kernels::ElementSelection::canCompare(op(), in[0].type)) {
+            return false;
+        }
+        selects_ = true;
+        return true;
+    }
+
+    void finalize(const Inputs& in, const Outputs& out) override {
+        if (!selects_) return BinaryLayer::finalize(in, out);
+        selection_ = kernels::ElementSelection(std::vector<TensorSpec>(in.begin(), in.end()), out[0], op());
+    }
+
+    void forward(const ForwardArgs& args) override {
+        if (!selects_) return BinaryLayer::forward(args);
+        const void* const operands[] = {args.in[0].data, args.in[1].data, args.in[2].data, args.in[3].data};
+        selection_.run(operands, args.out[0].data, args.pool);
+    }
+
+private:
+    bool selects_ = false;
     kernels::ElementSelection selection_;
 };
 
@@ -195,7 +232,8 @@ void registerBinaryOperators(Registry& registry) {
         {"Min", Min, kNumbers, 1, "data..."},
     };
     for (const auto& [name, op, types, since, inputs] : kFunctions) {
-        registry.add<BinaryLayer>({.name = name, .inputs = inputs, .types = types, .since = since}, op);
+        const OperatorInfo info{.name = name, .inputs = inputs, .types = types, .since = since};
+        isComparison(op) ? registry.add<ComparisonLayer>(info, op) : registry.add<BinaryLayer>(info, op);
     }
     registry.add<BinaryLayer>({.name = "Mod", .inputs = "A B", .types = kNumbers, .since = 10}, &readMod);
     registry.add<BinaryLayer>({.name = "BitShift", .inputs = "X Y", .types = kUnsigned, .since = 11}, &readShift);

@@ -10,6 +10,7 @@
 #include "layers/shape/layout.hpp"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 
 namespace gyre::engine {
@@ -22,11 +23,15 @@ enum Input { Data, Indices, Updates };
     failInput("the index {} is out of range [{}, {}] for axis {}", index, -size, size - 1, axis);
 }
 
-/// An index, which may count from the end, as a position along an axis of the data.
+/// An index, which may count from the end, as a position along an axis of this size.
+inline int64_t resolveIndex(int64_t index, int64_t size, size_t axis) {
+    const int64_t position = index < 0 ? index + size : index;
+    if (static_cast<uint64_t>(position) >= static_cast<uint64_t>(size)) failIndex(index, size, axis);
+    return position;
+}
+
 inline int64_t resolveIndex(int64_t index, const TensorSpec& data, size_t axis) {
-    const int64_t size = data.shape[axis];
-    if (index < -size || index >= size) failIndex(index, size, axis);
-    return index < 0 ? index + size : index;
+    return resolveIndex(index, data.shape[axis], axis);
 }
 
 /// The slices that a tensor of indices names in dense data.
@@ -100,22 +105,44 @@ public:
         if (!known_ || slices_.length == 0 || slices_.blocks == 0) return;
         checkMemory(static_cast<size_t>(sliceCount(in)) * sizeof(int64_t), in.settings().memoryLimit);
         knownOffsets_.resize(static_cast<size_t>(sliceCount(in)));
-        locate(in, TensorView(in.value(Indices)), knownOffsets_);
+        locate(in, TensorView(in.value(Indices)), knownOffsets_, ThreadPool::serial());
         mergeNeighbours();
     }
 
-    Slices slices(const Inputs& in, void* scratch) const {
+    Slices slices(const Inputs& in, void* scratch, ThreadPool& pool) const {
         Slices result = slices_;
         result.offsets = knownOffsets_;
         if (!known_) {
             const std::span offsets(static_cast<int64_t*>(scratch), static_cast<size_t>(sliceCount(in)));
-            locate(in, in[Indices], offsets);
+            locate(in, in[Indices], offsets, pool);
             result.offsets = offsets;
         }
         return result;
     }
 
+    void gather(const Inputs& in, void* gathered, void* scratch, ThreadPool& pool) const {
+        const TensorView& data = in[Data];
+        if (known_ || scheme_ == Scheme::AlongAxis) {
+            return gatherSlices(slices(in, scratch, pool), data.type, data.data, gathered, pool);
+        }
+        // Each offset is used once, and may be larger than its slice, so the offsets never leave L1.
+        constexpr int64_t kBlock = 1024;
+        const int64_t sliceBytes = slices_.length * static_cast<int64_t>(sizeOf(data.type));
+        const double cost = 2 * kIndexNanoseconds + 0.1 * static_cast<double>(sliceBytes);
+        pool.parallelFor(sliceCount(in), cost, [&](int64_t first, int64_t last, int /*worker*/) {
+            std::array<int64_t, kBlock> offsets;
+            for (; first < last; first += kBlock) {
+                const int64_t count = std::min(kBlock, last - first);
+                locateRange(in, in[Indices], first, first + count, offsets.data());
+                gatherSlices({std::span(offsets).first(count), slices_.length}, data.type, data.data,
+                             static_cast<std::byte*>(gathered) + first * sliceBytes, ThreadPool::serial());
+            }
+        });
+    }
+
 private:
+    static constexpr double kIndexNanoseconds = 0.5;
+
     static size_t tupleLength(const Inputs& in) {
         return static_cast<size_t>(in[Indices].shape[in[Indices].rank() - 1]);
     }
@@ -124,38 +151,59 @@ private:
         return totalOf(in[Indices].shape, 0, in[Indices].rank() - (scheme_ == Scheme::Tuples ? 1 : 0));
     }
 
-    void locate(const Inputs& in, const TensorView& indices, std::span<int64_t> offsets) const {
-        const TensorSpec& data = in[Data];
-        const size_t first = axis(in);
-        const int64_t count = std::ssize(offsets);
-        if (count == 0) return;
-        const auto position = [&](int64_t k, size_t along) { return resolveIndex(indexAt(indices, k), data, along); };
+    void locate(const Inputs& in, const TensorView& indices, std::span<int64_t> offsets, ThreadPool& pool) const {
+        if (offsets.empty()) return;
+        const double cost =
+            kIndexNanoseconds * static_cast<double>(indices.total()) / static_cast<double>(offsets.size());
+        pool.parallelFor(std::ssize(offsets), cost, [&](int64_t first, int64_t last, int /*worker*/) {
+            locateRange(in, indices, first, last, offsets.data() + first);
+        });
+    }
+
+    /// Writes the offsets of slices [first, last), from the start of `offsets` on.
+    void locateRange(const Inputs& in, const TensorView& indices, int64_t first, int64_t last, int64_t* offsets) const {
+        visitType<int64_t, int32_t>(indices.type, [&]<typename Index>(Index) {
+            locateRange(in, indices.as<const Index>(), first, last, offsets);
+        });
+    }
+
+    template <typename Index>
+    void locateRange(const Inputs& in, const Index* indices, int64_t first, int64_t last, int64_t* offsets) const {
+        const Shape& data = in[Data].shape;
+        const size_t along = axis(in);
+        const int64_t size = data[along];
+        Strides strides = denseStrides(data);
         if (scheme_ == Scheme::AlongAxis) {
-            for (int64_t k = 0; k < count; ++k) offsets[k] = position(k, first) * slices_.length;
+            const int64_t length = slices_.length;
+            for (int64_t k = first; k < last; ++k) *offsets++ = resolveIndex(indices[k], size, along) * length;
             return;
         }
-        Strides strides = denseStrides(data.shape);
         if (scheme_ == Scheme::Elements) {
-            const int64_t step = std::exchange(strides[first], 0);
-            const size_t last = data.rank() - 1;
-            const Shape rows = axesOf(indices.shape, 0, last);
-            Shape row = filledShape(last, 0);
-            for (int64_t k = 0; k < count; advance(row, rows)) {
-                const int64_t start = offsetOf(row, strides);
-                for (int64_t column = 0; column < indices.shape[last]; ++column, ++k) {
-                    offsets[k] = start + column * strides[last] + position(k, first) * step;
+            const int64_t step = std::exchange(strides[along], 0);
+            const size_t inner = data.size() - 1;
+            const int64_t columns = in[Indices].shape[inner], columnStep = strides[inner];
+            const Shape rows = axesOf(in[Indices].shape, 0, inner);
+            Shape row = rows;
+            for (int64_t k = std::ssize(rows), rest = first / columns; k-- > 0; rest /= rows[k])
+                row[k] = rest % rows[k];
+            for (int64_t rowStart = first - first % columns; rowStart < last; rowStart += columns, advance(row, rows)) {
+                const int64_t start = offsetOf(row, strides) - rowStart * columnStep;
+                for (int64_t k = std::max(first, rowStart), end = std::min(last, rowStart + columns); k < end; ++k) {
+                    *offsets++ = start + k * columnStep + resolveIndex(indices[k], size, along) * step;
                 }
             }
             return;
         }
         const size_t length = tupleLength(in);
-        const int64_t perBatch = count / totalOf(data.shape, 0, first);
-        const int64_t batchLength = totalOf(data.shape, first, data.rank());
-        int64_t read = 0;
-        for (int64_t k = 0; k < count; ++k) {
-            offsets[k] = first == 0 ? 0 : k / perBatch * batchLength;
-            for (size_t along = first; along < first + length; ++along) {
-                offsets[k] += position(read++, along) * strides[along];
+        const int64_t perBatch = sliceCount(in) / totalOf(data, 0, along);
+        const int64_t batchLength = totalOf(data, along, data.size());
+        const Index* index = indices + first * length;
+        for (int64_t batch = first / perBatch; first < last; ++batch) {
+            for (const int64_t end = std::min(last, (batch + 1) * perBatch); first < end; ++first) {
+                int64_t offset = batch * batchLength;
+                for (size_t k = along; k < along + length; ++k)
+                    offset += resolveIndex(*index++, data[k], k) * strides[k];
+                *offsets++ = offset;
             }
         }
     }
@@ -194,7 +242,7 @@ public:
                                resolveIndex(in.integer(Indices), in[Data], axis) * strides[axis]);
         }
         return {.outputs = {{in[Data].type, shape}},
-                .internals = {addressing_.scratchBytes(in)},
+                .internals = {addressing_.scheme() == Addressing::Scheme::AlongAxis ? addressing_.scratchBytes(in) : 0},
                 .access = {Access::Dense, addressing_.indexAccess(in)}};
     }
 
@@ -202,7 +250,7 @@ public:
 
     void forward(const ForwardArgs& args) override {
         const auto& [in, out, internals, pool] = args;
-        gatherSlices(addressing_.slices(in, internals[0]), in[Data].type, in[Data].data, out[0].data, pool);
+        addressing_.gather(in, out[0].data, internals[0], pool);
     }
 
     BackendChoice initCUDA(Device& device, const Inputs& in, const Outputs& out) override {
@@ -267,7 +315,7 @@ public:
 
     void forward(const ForwardArgs& args) override {
         const auto& [in, out, internals, pool] = args;
-        const Slices slices = addressing_.slices(in, internals[0]);
+        const Slices slices = addressing_.slices(in, internals[0], pool);
         if (out[0].data != in[Data].data) copy_.run(in[Data].data, out[0].data, pool);
         scatterSlices(slices, out[0].type, in[Updates].data, out[0].data, reduction_);
     }

@@ -5,6 +5,7 @@
 #include "core/device.hpp"
 #include "core/registry.hpp"
 #include "core/work/lines.hpp"
+#include "kernels/channel_norms.hpp"
 #include "kernels/normalize.hpp"
 #include "layers/common/compact_input.hpp"
 #include "layers/normalization/normalizer.hpp"
@@ -63,15 +64,70 @@ public:
         return device.makeNode(asWork(whole), in, out);
     }
 
-private:
+protected:
     /// Also checks the shapes.
     virtual Normalizer::Form form(const TensorSpec& x, const Inputs& in) const = 0;
 
+private:
     Normalizer normalizer_;
 };
 
+/// A normalisation of groups of channels. On float32 maps that are dense or channels-last it has a kernel of its own,
+/// which also applies the activation that follows.
+class GroupingLayer : public NormalizingLayer {
+public:
+    MemoryShapes getMemoryShapes(const Inputs& in) const final {
+        MemoryShapes shapes = NormalizingLayer::getMemoryShapes(in);
+        if (const auto groups = kernelForm(shapes.outputs[0], in))
+            shapes.internals[0] = std::max(shapes.internals[0], groups->scratchBytes());
+        return shapes;
+    }
+
+    bool absorb(const Inputs& in, const TensorSpec& out, const Follower& follower,
+                std::vector<size_t>& /*internals*/) final {
+        if (in.settings().device != nullptr || activation_ != Activation() || !kernelForm(in[X], in) ||
+            follower.output.shape != out.shape || !follower.output.hasStrides(out.strides)) {
+            return false;
+        }
+        const std::optional<Pointwise> step = follower.layer.asPointwise(follower.in, follower.link);
+        if (!step || step->kind != Pointwise::Kind::Activate) return false;
+        activation_ = step->activation;
+        return true;
+    }
+
+    void finalize(const Inputs& in, const Outputs& out) final {
+        kernel_ = kernelForm(in[X], in);
+        if (!kernel_) NormalizingLayer::finalize(in, out);
+    }
+
+    void forward(const ForwardArgs& args) final {
+        if (!kernel_) return NormalizingLayer::forward(args);
+        const auto& [in, out, internals, pool] = args;
+        kernels::normalizeGroups(*kernel_, in[X].as<float>(), in[Scale].as<float>(), in[Bias].as<float>(),
+                                 out[0].as<float>(), internals[0], pool);
+    }
+
+private:
+    virtual int64_t groupCount(int64_t channels) const = 0;
+
+    std::optional<kernels::GroupNormalization> kernelForm(const TensorSpec& x, const Inputs& in) const {
+        if (x.type != DataType::Float32 || x.total() == 0 || !(x.isDense() || x.isChannelsLast())) return std::nullopt;
+        return kernels::GroupNormalization{.batch = x.shape[0],
+                                           .channels = x.shape[1],
+                                           .groups = groupCount(x.shape[1]),
+                                           .pixels = totalOf(x.shape, 2, x.rank()),
+                                           .channelsLast = !x.isDense(),
+                                           .hasGroupParameters = in[Scale].total() != x.shape[1],
+                                           .epsilon = static_cast<float>(form(x, in).epsilon),
+                                           .activation = activation_};
+    }
+
+    Activation activation_;
+    std::optional<kernels::GroupNormalization> kernel_;
+};
+
 /// Over the spatial axes of each channel of each sample.
-class InstanceNormalizationLayer final : public NormalizingLayer {
+class InstanceNormalizationLayer final : public GroupingLayer {
 public:
     explicit InstanceNormalizationLayer(NodeReader& node) : epsilon_(readEpsilon(node)) {}
 
@@ -82,6 +138,8 @@ public:
     }
 
 private:
+    int64_t groupCount(int64_t channels) const override { return channels; }
+
     Normalizer::Form form(const TensorSpec& x, const Inputs& in) const override {
         in.expectRankAtLeast(X, 2, "[batch, channels, spatial...]");
         in.expect(Scale, {x.shape[1]}, "[channels]");
@@ -96,7 +154,7 @@ private:
 };
 
 /// Over each group of channels of each sample. Before opset 21 the scale and bias are per group, not per channel.
-class GroupNormalizationLayer final : public NormalizingLayer {
+class GroupNormalizationLayer final : public GroupingLayer {
 public:
     explicit GroupNormalizationLayer(NodeReader& node)
         : epsilon_(readEpsilon(node)), groups_(node.required<int64_t>("num_groups")), perGroup_(node.opset() < 21) {
@@ -109,6 +167,8 @@ public:
     }
 
 private:
+    int64_t groupCount(int64_t /*channels*/) const override { return groups_; }
+
     Normalizer::Form form(const TensorSpec& x, const Inputs& in) const override {
         in.expectRankAtLeast(X, 2, "[batch, channels, spatial...]");
         const int64_t channels = x.shape[1];

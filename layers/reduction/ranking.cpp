@@ -1,11 +1,11 @@
 // The operators that look for the largest or smallest elements along an axis. NaN is the extreme that ArgMax, ArgMin
 // and Hardmax look for, and the largest value for TopK, as in NumPy.
 
+#include "kernels/ranking.hpp"
 #include "core/axes.hpp"
 #include "core/device.hpp"
 #include "core/registry.hpp"
 #include "core/work/lines.hpp"
-#include "kernels/reduce.hpp"
 #include "layers/common/compact_input.hpp"
 #include "layers/reduction/operators.hpp"
 
@@ -13,7 +13,6 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
-#include <limits>
 
 namespace gyre::engine {
 namespace {
@@ -23,6 +22,11 @@ using kernels::Extreme;
 
 constexpr double kComparisonNanoseconds = 1;
 constexpr double kSelectionNanoseconds = 8;
+
+/// float32 has vector kernels. The other types are ranked by the plain code here.
+bool hasKernel(DataType type, const AxisSplit& split) {
+    return type == DataType::Float32 && split.size <= kernels::kLongestRankedLine;
+}
 
 template <typename T>
 int64_t findExtreme(const T* line, int64_t size, int64_t stride, Extreme extreme) {
@@ -43,12 +47,11 @@ int64_t findExtreme(const T* line, int64_t size, int64_t stride, Extreme extreme
 /// The position of the extreme in each line. Of equal ones it is the first, or the last if `fromEnd`.
 void findExtremes(const TensorView& x, const AxisSplit& split, Extreme extreme, bool fromEnd, int64_t* positions,
                   ThreadPool& pool) {
+    if (hasKernel(x.type, split))
+        return kernels::findFloatExtremes(x.as<float>(), split, extreme, fromEnd, positions, pool);
     const int64_t end = split.size - 1;
     const double cost = kComparisonNanoseconds * static_cast<double>(split.size);
     pool.parallelFor(split.lines(), cost, [&](int64_t first, int64_t last, int) {
-        if (x.type == DataType::Float32 && !fromEnd && split.size <= std::numeric_limits<int32_t>::max()) {
-            return kernels::findFloatExtremes(x.as<float>(), split, extreme, first, last, positions);
-        }
         visitNumber(x.type, [&]<typename T>(T) {
             for (int64_t line = first; line < last; ++line) {
                 const T* start = x.as<T>() + split.startOf(line) + (fromEnd ? end * split.inner : 0);
@@ -183,19 +186,29 @@ public:
         if (shape[axis] < 0 || shape[axis] > size) {
             failInput("K is {}, expected 0 to {}, the size of axis {}", shape[axis], size, axis);
         }
-        const size_t entries = shape.total() == 0 ? 0 : size * in.settings().threads;
-        MemoryShapes shapes{.outputs = {{in[X].type, shape}, {DataType::Int64, shape}},
-                            .internals = {entries * sizeof(Entry)},
-                            .access = {Access::Dense}};
+        const CompactInput x(in[X]);
+        const Strides strides = TensorSpec(x.spec.type, shape, x.spec.strides).compactStrides();
+        MemoryShapes shapes{.outputs = {{in[X].type, shape, strides}, {DataType::Int64, shape, strides}},
+                            .internals = {0},
+                            .access = {x.access}};
         shapes.access.resize(in.size(), Access::None);
+        if (shape.total() == 0) return shapes;
+        const kernels::TopSelection top = selection(x.spec, shape);
+        const int threads = in.settings().threads;
+        shapes.internals[0] =
+            hasKernel(in[X].type, top.split) ? top.scratchBytes(threads) : size * threads * sizeof(Entry);
         return shapes;
     }
 
     void forward(const ForwardArgs& args) override {
         const TensorView& x = args.in[X];
-        const size_t axis = resolveAxis(axis_, x.rank());
-        const AxisSplit from{totalOf(x.shape, 0, axis), x.shape[axis], totalOf(x.shape, axis + 1, x.rank())};
-        const AxisSplit to{from.outer, args.out[Indices].shape[axis], from.inner};
+        const kernels::TopSelection top = selection(x, args.out[Indices].shape);
+        if (hasKernel(x.type, top.split)) {
+            return kernels::selectTopFloats(x.as<float>(), top, args.out[Values].as<float>(),
+                                            args.out[Indices].as<int64_t>(), args.internals[0], args.pool);
+        }
+        const AxisSplit& from = top.split;
+        const AxisSplit to{from.outer, top.count, from.inner};
         const size_t bytes = sizeOf(x.type);
         const double cost = kSelectionNanoseconds * static_cast<double>(from.size);
         args.pool.parallelFor(from.lines(), cost, [&](int64_t first, int64_t last, int worker) {
@@ -222,6 +235,11 @@ private:
 
     /// A key that is lowest for the best, and a position.
     using Entry = std::pair<uint64_t, int64_t>;
+
+    kernels::TopSelection selection(const TensorSpec& x, const Shape& kept) const {
+        const size_t axis = resolveAxis(axis_, x.rank());
+        return {AxisSplit::around(x, axis), kept[axis], largest_ ? Extreme::Largest : Extreme::Smallest};
+    }
 
     /// Leaves the best `count` first, in order.
     void rankLine(const TensorView& x, int64_t start, const AxisSplit& split, int64_t count, Entry* entries) const {

@@ -3,6 +3,7 @@
 #include "core/axes.hpp"
 #include "kernels/copy.hpp"
 #include "kernels/gemm.hpp"
+#include "kernels/grid_sample.hpp"
 #include "layers/common/window.hpp"
 #include "layers/resampling/groups.hpp"
 #include "layers/resampling/interpolation.hpp"
@@ -80,6 +81,10 @@ public:
     }
 
     void forward(const ForwardArgs& args) override {
+        if (const std::optional<kernels::BilinearSampling> form = asBilinear(args.in)) {
+            return kernels::sampleBilinearly(*form, args.in[X].as<float>(), args.in[Grid].as<float>(),
+                                             args.out[0].as<float>(), args.pool);
+        }
         computeInFloats(args.in[X], args.out[0], args.internals[1], args.internals[2], IntegerResults::Rounded,
                         [&](const auto* input, auto* output) { sample(args, input, output); });
     }
@@ -90,6 +95,23 @@ public:
 
 private:
     enum Input { X, Grid };
+
+    /// The usual case, which has a kernel of its own.
+    std::optional<kernels::BilinearSampling> asBilinear(const Inputs& in) const {
+        if (in[X].rank() != 4 || in[X].type != DataType::Float32 || in[Grid].type != DataType::Float32 ||
+            sampler_.interpolation != Interpolation::Linear || sampler_.outside == Sampler::Outside::Reflection) {
+            return std::nullopt;
+        }
+        const Shape& shape = in[X].shape;
+        const kernels::BilinearSampling form{.batch = shape[0],
+                                             .height = shape[2],
+                                             .width = shape[3],
+                                             .channels = shape[1],
+                                             .points = totalOf(in[Grid].shape, 1, 3),
+                                             .alignCorners = sampler_.alignCorners,
+                                             .extendsBorder = sampler_.outside == Sampler::Outside::Border};
+        return form.isSupported() ? std::optional(form) : std::nullopt;
+    }
 
     /// From [-1, 1] to pixels, in the grid's own precision, since that decides which pixel is nearest.
     template <typename T>

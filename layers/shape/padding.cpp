@@ -8,6 +8,7 @@
 #include "layers/shape/layout.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace gyre::engine {
 namespace {
@@ -37,34 +38,30 @@ public:
         output_ = out[0];
         if (output_.total() == 0) return;
         convertElements(&attributeValue_, DataType::Float32, &valueBits_, output_.type, 1);
-        const Frame frame = frameOf(in);
-        const Strides still = filledShape(output_.rank(), 0);
-        if (frame.kept.total() == 0) return addStep(Source::Value, output_.shape, 0, still, 0);
-
-        // The block that is written grows to the output's size one axis at a time, the innermost first.
-        Block block{frame.kept, offsetOf(frame.start, output_.strides)};
-        addStep(Source::Input, block.shape, frame.inputOffset, in[0].strides, block.offset);
-        std::vector<size_t> axes = resolveAxesOrAll({}, output_.rank());
-        std::sort(axes.begin(), axes.end(),
-                  [&](size_t a, size_t b) { return output_.strides[a] < output_.strides[b]; });
-        for (const size_t axis : axes) {
-            const int64_t start = frame.start[axis];
-            addMargin(block, axis, -1, start);
-            addMargin(block, axis, 1, frame.shape[axis] - start - frame.kept[axis]);
-            block.shape[axis] = frame.shape[axis];
-            block.offset -= start * output_.strides[axis];
+        Frame frame = frameOf(in);
+        if (frame.kept.total() == 0) {
+            return addStep(Source::Value, output_.shape, 0, filledShape(output_.rank(), 0), 0);
         }
+        chooseBands(frame);
+        if (bands_ > 1) {
+            frame.shape[bandAxis_] = frame.kept[bandAxis_] = bandLength_;
+            addSteps(frame, in[0].strides);
+            bandSteps_ = std::exchange(steps_, {});
+            frame.shape[bandAxis_] = frame.kept[bandAxis_] = output_.shape[bandAxis_] - (bands_ - 1) * bandLength_;
+        }
+        addSteps(frame, in[0].strides);
     }
 
     void forward(const ForwardArgs& args) final {
-        const auto& [in, out, internals, pool] = args;
-        const void* value = in.has(kValueInput) && in[kValueInput].total() != 0 ? in[kValueInput].data : &valueBits_;
-        for (const Step& step : steps_) {
-            const void* source = step.source == Source::Value
-                                     ? value
-                                     : addressOf(step.source == Source::Input ? in[0] : out[0], step.sourceOffset);
-            step.copy.run(source, addressOf(out[0], step.targetOffset), pool);
-        }
+        if (bands_ == 1) return runSteps(steps_, args, 0, 0, args.pool);
+        const double nanosecondsEach = 0.1 * static_cast<double>(output_.byteSize()) / static_cast<double>(bands_);
+        args.pool.parallelFor(bands_, nanosecondsEach, [&](int64_t first, int64_t last, int /*worker*/) {
+            for (int64_t band = first; band < last; ++band) {
+                const int64_t start = band * bandLength_;
+                runSteps(band + 1 < bands_ ? bandSteps_ : steps_, args, start * args.in[0].strides[bandAxis_],
+                         start * output_.strides[bandAxis_], ThreadPool::serial());
+            }
+        });
     }
 
     BackendChoice initCUDA(Device& device, const Inputs& in, const Outputs& out) final {
@@ -145,6 +142,56 @@ private:
         return frame;
     }
 
+    /// The margins touch most cache lines of a map again. So a large output is written in bands along an outer axis
+    /// without margins, which each stay in one core's cache until they are complete.
+    void chooseBands(const Frame& frame) {
+        constexpr int64_t kBandBytes = 16 << 10;
+        constexpr int64_t kFewestBands = 4;
+        const auto isPadded = [&](size_t axis) { return frame.kept[axis] != frame.shape[axis]; };
+        int64_t outermostMargin = 0;
+        for (size_t axis = 0; axis < output_.rank(); ++axis) {
+            if (isPadded(axis)) outermostMargin = std::max(outermostMargin, output_.strides[axis]);
+        }
+        for (size_t axis = 0; axis < output_.rank(); ++axis) {
+            if (isPadded(axis) || output_.strides[axis] <= outermostMargin) continue;
+            const int64_t size = output_.shape[axis];
+            const int64_t length = std::max<int64_t>(kBandBytes / (static_cast<int64_t>(output_.byteSize()) / size), 1);
+            if (ceilDiv(size, length) < std::max(kFewestBands, bands_ + 1)) continue;
+            bandAxis_ = axis;
+            bandLength_ = length;
+            bands_ = ceilDiv(size, length);
+        }
+    }
+
+    /// The block that is written grows to the frame's size one axis at a time, the innermost first.
+    void addSteps(const Frame& frame, const Strides& inputStrides) {
+        Block block{frame.kept, offsetOf(frame.start, output_.strides)};
+        addStep(Source::Input, block.shape, frame.inputOffset, inputStrides, block.offset);
+        std::vector<size_t> axes = resolveAxesOrAll({}, output_.rank());
+        std::sort(axes.begin(), axes.end(),
+                  [&](size_t a, size_t b) { return output_.strides[a] < output_.strides[b]; });
+        for (const size_t axis : axes) {
+            const int64_t start = frame.start[axis];
+            addMargin(block, axis, -1, start);
+            addMargin(block, axis, 1, frame.shape[axis] - start - frame.kept[axis]);
+            block.shape[axis] = frame.shape[axis];
+            block.offset -= start * output_.strides[axis];
+        }
+    }
+
+    /// The shifts, in elements, move the steps to a band.
+    void runSteps(const std::vector<Step>& steps, const ForwardArgs& args, int64_t inputShift, int64_t outputShift,
+                  ThreadPool& pool) const {
+        const Inputs& in = args.in;
+        const void* value = in.has(kValueInput) && in[kValueInput].total() != 0 ? in[kValueInput].data : &valueBits_;
+        for (const Step& step : steps) {
+            const void* source = value;
+            if (step.source == Source::Input) source = addressOf(in[0], inputShift + step.sourceOffset);
+            if (step.source == Source::Output) source = addressOf(args.out[0], outputShift + step.sourceOffset);
+            step.copy.run(source, addressOf(args.out[0], outputShift + step.targetOffset), pool);
+        }
+    }
+
     /// Which of `size` kept elements belongs at a position that counts from the first of them, if any does.
     std::optional<int64_t> sourceOf(int64_t position, int64_t size) const {
         if (position >= 0 && position < size) return position;
@@ -198,6 +245,11 @@ private:
     float attributeValue_;
     uint64_t valueBits_ = 0;
     TensorSpec output_;
+    size_t bandAxis_ = 0;
+    int64_t bandLength_ = 0;
+    int64_t bands_ = 1;
+    std::vector<Step> bandSteps_;
+    /// For the last band, which is everything if there is only one.
     std::vector<Step> steps_;
 };
 

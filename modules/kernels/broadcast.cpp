@@ -6,22 +6,23 @@
 namespace gyre::kernels {
 namespace {
 
-template <size_t Bytes>
+template <typename Bits>
 void gather(const BroadcastReader& reader, const std::byte* source, int64_t first, int64_t count, std::byte* target) {
-    constexpr auto kSize = static_cast<int64_t>(Bytes);
+    constexpr auto kSize = static_cast<int64_t>(sizeof(Bits));
     const int64_t step = reader.columnStride() * kSize;
     for (BroadcastReader::Cursor cursor(reader, first, count); !cursor.done();) {
         const auto [offset, rows, columns] = cursor.next();
         for (int64_t row = 0; row < rows; ++row, target += columns * kSize) {
             const std::byte* from = source + (offset + row * reader.rowStride()) * kSize;
             if (step == kSize) {
-                std::memcpy(target, from, columns * Bytes);
+                std::memcpy(target, from, columns * kSize);
             } else if (step == 0) {
-                std::array<std::byte, Bytes> value;
-                std::memcpy(value.data(), from, Bytes);
-                for (int64_t k = 0; k < columns; ++k) std::memcpy(target + k * kSize, value.data(), Bytes);
+                Bits value;
+                std::memcpy(&value, from, kSize);
+#pragma GCC unroll 4
+                for (int64_t k = 0; k < columns; ++k) std::memcpy(target + k * kSize, &value, kSize);
             } else {
-                for (int64_t k = 0; k < columns; ++k) std::memcpy(target + k * kSize, from + k * step, Bytes);
+                for (int64_t k = 0; k < columns; ++k) std::memcpy(target + k * kSize, from + k * step, kSize);
             }
         }
     }
@@ -63,10 +64,10 @@ const void* BroadcastReader::read(const void* source, int64_t first, int64_t cou
     auto* to = static_cast<std::byte*>(scratch);
     if (isContiguous()) return from + first * sizeOf(type_);
     switch (sizeOf(type_)) {
-        case 1: gather<1>(*this, from, first, count, to); break;
-        case 2: gather<2>(*this, from, first, count, to); break;
-        case 4: gather<4>(*this, from, first, count, to); break;
-        default: gather<8>(*this, from, first, count, to); break;
+        case 1: gather<uint8_t>(*this, from, first, count, to); break;
+        case 2: gather<uint16_t>(*this, from, first, count, to); break;
+        case 4: gather<uint32_t>(*this, from, first, count, to); break;
+        default: gather<uint64_t>(*this, from, first, count, to); break;
     }
     return scratch;
 }

@@ -92,6 +92,26 @@ private:
     DataType type_ = DataType::Undefined;
 };
 
+/// Reads one operand a block at a time, in blocks that never grow. A single value is spread over a block only once.
+class OperandBlocks {
+public:
+    static constexpr int64_t kElements = 1024;
+
+    OperandBlocks(const BroadcastReader& reader, const void* source) : reader_(reader), source_(source) {}
+
+    /// At most kElements, which last until the next call.
+    const void* read(int64_t first, int64_t count) {
+        if (block_ == nullptr || !reader_.isUniform()) block_ = reader_.read(source_, first, count, scratch_.data());
+        return block_;
+    }
+
+private:
+    const BroadcastReader& reader_;
+    const void* source_;
+    const void* block_ = nullptr;
+    alignas(64) std::array<std::byte, kElements * sizeof(uint64_t)> scratch_;
+};
+
 /// The axes of a compact tensor that have more than one element, from the innermost in memory to the outermost.
 Shape axesInMemoryOrder(const engine::TensorSpec& spec);
 

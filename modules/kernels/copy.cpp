@@ -2,8 +2,10 @@
 
 #include "core/types.hpp"
 #include "kernels/simd_targets.hpp"
+#include "kernels/typed_loops.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cstdlib>
 #include <cstring>
 
@@ -257,6 +259,23 @@ void fillRows(const Axis* axes, size_t /*bytes*/, const std::byte* source, std::
     }
 }
 
+/// The same for pieces of any size. Each copy doubles what the row has, up to a length that stays in L1.
+void repeatPieces(const Axis* axes, size_t bytes, const std::byte* source, std::byte* target) {
+    constexpr size_t kLongestCopy = 4096;
+    const Axis planes = axes[0], rows = axes[1];
+    const size_t rowBytes = bytes * static_cast<size_t>(axes[2].size);
+    for (int64_t plane = 0; plane < planes.size; ++plane) {
+        for (int64_t row = 0; row < rows.size; ++row) {
+            std::byte* to = target + plane * planes.targetStep + row * rows.targetStep;
+            std::memcpy(to, source + plane * planes.sourceStep + row * rows.sourceStep, bytes);
+            for (size_t done = bytes, length = bytes; done < rowBytes; done += length) {
+                if (done <= kLongestCopy) length = done;
+                std::memcpy(to + done, to, std::min(length, rowBytes - done));
+            }
+        }
+    }
+}
+
 StridedCopy::Kernel plainKernel(size_t bytes, bool fills) {
     switch (bytes) {
         case 1: return fills ? fillRows<uint8_t> : copyPieces<1>;
@@ -315,6 +334,7 @@ void StridedCopy::chooseKernel() {
     const bool fills = columns->sourceStep == 0 && columns->targetStep == piece;
     kernel_ = plainKernel(pieceBytes_, fills);
     name_ = fills ? "fill" : "strided";
+    if (fills && (pieceBytes_ > sizeof(uint64_t) || !std::has_single_bit(pieceBytes_))) kernel_ = repeatPieces;
     if (fills) return;
 
     // Small pieces are read along the axis that has them side by side, if there is one, to use whole cache lines.
@@ -354,14 +374,10 @@ void StridedCopy::run(const void* source, void* target) const {
 }
 
 void StridedCopy::run(const void* source, void* target, engine::ThreadPool& pool) const {
+    if (kernel_ == nullptr) return copyBytes(source, target, static_cast<size_t>(totalBytes_), pool);
     if (totalBytes_ < kSharedBytes || pool.threads() == 1) return run(source, target);
     const auto* from = static_cast<const std::byte*>(source);
     auto* to = static_cast<std::byte*>(target);
-    if (kernel_ == nullptr) {
-        return pool.parallelFor(totalBytes_, kNanosecondsPerByte, [&](int64_t first, int64_t last, int /*worker*/) {
-            std::memcpy(to + first, from + first, static_cast<size_t>(last - first));
-        });
-    }
 
     // The outermost loop that is long enough is shared. The two innermost are cut only into whole tiles.
     constexpr int64_t kTileGrain = 16;
@@ -382,20 +398,30 @@ void StridedCopy::run(const void* source, void* target, engine::ThreadPool& pool
     });
 }
 
+void copyBytes(const void* source, void* target, size_t bytes, engine::ThreadPool& pool) {
+    const auto count = static_cast<int64_t>(bytes);
+    if (count < kSharedBytes) {
+        if (count != 0) std::memcpy(target, source, bytes);
+        return;
+    }
+    pool.parallelFor(count, kNanosecondsPerByte, [&](int64_t first, int64_t last, int /*worker*/) {
+        std::memcpy(static_cast<std::byte*>(target) + first, static_cast<const std::byte*>(source) + first,
+                    static_cast<size_t>(last - first));
+    });
+}
+
 void convert(const void* source, DataType sourceType, void* target, DataType targetType, int64_t count,
              engine::ThreadPool& pool) {
+    if (sourceType == targetType) return copyBytes(source, target, count * sizeOf(sourceType), pool);
     const bool halves =
         engine::typeSet(sourceType, targetType) == engine::typeSet(DataType::Float16, DataType::Float32);
-    pool.parallelFor(count, halves ? 0.3 : 1, [&](int64_t first, int64_t last, int /*worker*/) {
+    const ConversionLoop loop = findConversionLoop(sourceType, targetType);
+    pool.parallelFor(count, halves || loop != nullptr ? 0.2 : 1, [&](int64_t first, int64_t last, int /*worker*/) {
         const auto from = [&] { return static_cast<const std::byte*>(source) + first * sizeOf(sourceType); };
         const auto to = [&] { return static_cast<std::byte*>(target) + first * sizeOf(targetType); };
+        if (loop != nullptr) return loop(from(), to(), last - first);
         if (halves) {
             first += HWY_DYNAMIC_DISPATCH(convertHalves)(from(), to(), sourceType == DataType::Float16, last - first);
-        }
-        // Images and masks come as bytes. This module's loops are vectorised, and those of the core aren't.
-        if (targetType == DataType::Float32 && (sourceType == DataType::UInt8 || sourceType == DataType::Bool)) {
-            std::copy_n(reinterpret_cast<const uint8_t*>(from()), last - first, reinterpret_cast<float*>(to()));
-            return;
         }
         engine::convertElements(from(), sourceType, to(), targetType, last - first);
     });

@@ -54,7 +54,10 @@ private:
     const char* name_ = "memcpy";
 };
 
-/// engine::convertElements, with vectors between float16 and float32, and with threads where that pays.
+/// std::memcpy, with threads where that pays.
+void copyBytes(const void* source, void* target, size_t bytes, engine::ThreadPool& pool);
+
+/// engine::convertElements, with vectors between the common types, and with threads where that pays.
 void convert(const void* source, DataType sourceType, void* target, DataType targetType, int64_t count,
              engine::ThreadPool& pool);
 

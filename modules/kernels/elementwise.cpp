@@ -4,7 +4,6 @@
 #include "kernels/elementwise_kernels.hpp"
 
 #include <algorithm>
-#include <cstring>
 
 namespace gyre::kernels {
 namespace {
@@ -38,19 +37,6 @@ void shareElements(int64_t total, double nanosecondsEach, engine::ThreadPool& po
                      [&](int64_t first, int64_t last, int) {
                          work(first * kShareElements, std::min(total, last * kShareElements));
                      });
-}
-
-/// Without branches, which a mask would defeat.
-template <typename Bits>
-void select(const void* condition, const void* ifTrue, const void* ifFalse, void* output, int64_t count) {
-    for (int64_t k = 0; k < count; ++k) {
-        Bits yes;
-        Bits no;
-        std::memcpy(&yes, static_cast<const Bits*>(ifTrue) + k, sizeof(Bits));
-        std::memcpy(&no, static_cast<const Bits*>(ifFalse) + k, sizeof(Bits));
-        const Bits chosen = static_cast<const uint8_t*>(condition)[k] != 0 ? yes : no;
-        std::memcpy(static_cast<Bits*>(output) + k, &chosen, sizeof(Bits));
-    }
 }
 
 }  // namespace
@@ -87,26 +73,36 @@ void ElementwiseChain::run(const void* const* operands, void* output, engine::Th
                   [&](int64_t first, int64_t last) { kernel_(*this, operands, output, first, last); });
 }
 
-ElementSelection::ElementSelection(const TensorSpec& condition, const TensorSpec& ifTrue, const TensorSpec& ifFalse,
-                                   const TensorSpec& output)
-    : condition_(condition, output), ifTrue_(ifTrue, output), ifFalse_(ifFalse, output), total_(output.total()) {}
+ElementSelection::ElementSelection(std::span<const TensorSpec> operands, const TensorSpec& output,
+                                   std::optional<ElementOp> comparison)
+    : compare_(comparison ? findStepLoop(*comparison, operands[0].type) : nullptr),
+      select_(findSelectionLoop(sizeOf(output.type))),
+      total_(output.total()) {
+    for (const TensorSpec& operand : operands) readers_.emplace_back(operand, output);
+}
 
-void ElementSelection::run(const void* condition, const void* ifTrue, const void* ifFalse, void* output,
-                           engine::ThreadPool& pool) const {
-    const size_t size = sizeOf(ifTrue_.type());
-    const auto kernel = size == 1   ? select<uint8_t>
-                        : size == 2 ? select<uint16_t>
-                        : size == 4 ? select<uint32_t>
-                                    : select<uint64_t>;
-    shareElements(total_, kFunctionNanoseconds, pool, [&](int64_t first, int64_t last) {
-        constexpr int64_t kBlock = 1024;
-        uint8_t flags[kBlock];
-        uint64_t yes[kBlock];
-        uint64_t no[kBlock];
-        for (; first < last; first += kBlock) {
-            const int64_t count = std::min(kBlock, last - first);
-            kernel(condition_.read(condition, first, count, flags), ifTrue_.read(ifTrue, first, count, yes),
-                   ifFalse_.read(ifFalse, first, count, no), static_cast<std::byte*>(output) + first * size, count);
+bool ElementSelection::canCompare(ElementOp op, DataType type) {
+    return op >= ElementOp::Equal && op <= ElementOp::GreaterOrEqual && findStepLoop(op, type) != nullptr;
+}
+
+void ElementSelection::run(const void* const* operands, void* output, engine::ThreadPool& pool) const {
+    const size_t choices = readers_.size() - 2;
+    const size_t size = sizeOf(readers_[choices].type());
+    shareElements(total_, 2 * kArithmeticNanoseconds, pool, [&](int64_t first, int64_t last) {
+        OperandBlocks left(readers_[0], operands[0]);
+        OperandBlocks right(readers_[1], operands[1]);
+        OperandBlocks ifTrue(readers_[choices], operands[choices]);
+        OperandBlocks ifFalse(readers_[choices + 1], operands[choices + 1]);
+        alignas(64) uint8_t compared[OperandBlocks::kElements];
+        for (; first < last; first += OperandBlocks::kElements) {
+            const int64_t count = std::min(OperandBlocks::kElements, last - first);
+            const void* flags = left.read(first, count);
+            if (compare_ != nullptr) {
+                compare_(flags, right.read(first, count), compared, count);
+                flags = compared;
+            }
+            select_(flags, ifTrue.read(first, count), ifFalse.read(first, count),
+                    static_cast<std::byte*>(output) + first * size, count);
         }
     });
 }

@@ -3,7 +3,9 @@
 #include "core/element_step.hpp"
 #include "core/thread_pool.hpp"
 #include "kernels/broadcast.hpp"
+#include "kernels/typed_loops.hpp"
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -45,20 +47,23 @@ private:
     DataType outputType_ = DataType::Undefined;
 };
 
-/// Chooses each element from one of two tensors by a third of bools. All three broadcast, and may have any layout.
+/// Chooses each element from one of two tensors by a condition. All the operands broadcast, and may have any layout.
 class ElementSelection {
 public:
     ElementSelection() = default;
-    ElementSelection(const engine::TensorSpec& condition, const engine::TensorSpec& ifTrue,
-                     const engine::TensorSpec& ifFalse, const engine::TensorSpec& output);
+    /// The operands are a tensor of bools, and the tensors to take where it is true and where it is false. With a
+    /// `comparison` that canCompare accepts, its two operands take the place of the bools.
+    ElementSelection(std::span<const engine::TensorSpec> operands, const engine::TensorSpec& output,
+                     std::optional<ElementOp> comparison = std::nullopt);
 
-    void run(const void* condition, const void* ifTrue, const void* ifFalse, void* output,
-             engine::ThreadPool& pool) const;
+    static bool canCompare(ElementOp op, DataType type);
+
+    void run(const void* const* operands, void* output, engine::ThreadPool& pool) const;
 
 private:
-    BroadcastReader condition_;
-    BroadcastReader ifTrue_;
-    BroadcastReader ifFalse_;
+    std::vector<BroadcastReader> readers_;
+    StepLoop compare_ = nullptr;
+    SelectionLoop select_ = nullptr;
     int64_t total_ = 0;
 };
 

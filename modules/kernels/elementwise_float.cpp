@@ -118,6 +118,11 @@ HWY_NOINLINE Floats evaluateLanes(const ElementStep& step, Floats x, Floats y) {
 
 HWY_INLINE bool isWithin(Floats x, float limit) { return hn::AllTrue(kTag, hn::Le(hn::Abs(x), all(limit))); }
 
+/// Most vectors need none of the steps that keep huge and tiny powers right.
+HWY_INLINE Floats exponential(Floats x) {
+    return HWY_LIKELY(isWithin(x, 87)) ? math::detail::expInRange(kTag, x) : math::exp(kTag, x);
+}
+
 /// Highway's functions hold for angles up to 39,000 with fused multiply-adds, and for fewer without.
 HWY_INLINE Floats trigonometric(const ElementStep& step, Floats x) {
     if (!isWithin(x, HWY_NATIVE_FMA ? 30000 : 1000)) return evaluateLanes(step, x, x);
@@ -171,7 +176,7 @@ void applyUnary(const ElementStep& step, const float* in, float* result, int64_t
         case Sqrt: return map([](Floats x) HWY_ATTR { return hn::Sqrt(x); });
         case HalfPower: return map([](Floats x) HWY_ATTR { return halfPower(x); });
         case Reciprocal: return map([](Floats x) HWY_ATTR { return hn::Div(all(1), x); });
-        case Exp: return map([](Floats x) HWY_ATTR { return math::exp(kTag, x); });
+        case Exp: return map([](Floats x) HWY_ATTR { return exponential(x); });
         case Log: return map([](Floats x) HWY_ATTR { return math::log(kTag, x); });
         case Erf: return map([](Floats x) HWY_ATTR { return math::erf(kTag, x); });
         case Mish: return map([](Floats x) HWY_ATTR { return mish(x); });

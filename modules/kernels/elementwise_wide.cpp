@@ -1,9 +1,11 @@
 // Elementwise steps on every type but float32. Each block is widened to one of three types, so that no operation is
-// compiled more than three times. Only the commonest steps, on masks and indices, also have loops in their own types.
+// compiled more than three times. Only the commonest steps, on masks and indices, also have loops in their own types
+// (typed_loops.hpp).
 
 #include "core/types.hpp"
 #include "kernels/activation.hpp"
 #include "kernels/elementwise_kernels.hpp"
+#include "kernels/typed_loops.hpp"
 
 #include <cmath>
 #include <cstddef>
@@ -135,77 +137,25 @@ void runWide(const ElementwiseChain& chain, const void* const* operands, void* o
     }
 }
 
-/// With `op` fixed the compiler folds the switch away, and vectorises the loop.
-template <ElementOp op, typename T>
-void applyNatively(const void* left, const void* right, void* output, int64_t count) {
-    constexpr bool kTests = op == IsNaN || (op >= Equal && op <= GreaterOrEqual);
-    using Result = std::conditional_t<kTests, uint8_t, T>;
-    const auto* x = static_cast<const T*>(left);
-    const auto* y = static_cast<const T*>(right);
-    auto* result = static_cast<Result*>(output);
-    for (int64_t k = 0; k < count; ++k) {
-        if constexpr (op == IsNaN) {
-            result[k] = std::isnan(x[k]);
-        } else if constexpr (std::is_integral_v<T>) {
-            result[k] = static_cast<Result>(evaluateIntegers(op, x[k], y[k]));
-        } else {
-            const T value = evaluateBinary(op, x[k], y[k]);
-            if constexpr (kTests) {
-                result[k] = value != 0;
-            } else {
-                result[k] = value;
-            }
-        }
-    }
-}
-
-using NativeLoop = void (*)(const void* left, const void* right, void* output, int64_t count);
-
-template <typename T, ElementOp... ops>
-NativeLoop findAmong(ElementOp op) {
-    NativeLoop loop = nullptr;
-    ((loop = op == ops ? applyNatively<ops, T> : loop), ...);
-    return loop;
-}
-
-template <typename T, ElementOp... ops>
-NativeLoop findAmongTestsOr(ElementOp op) {
-    return findAmong<T, Equal, Less, LessOrEqual, Greater, GreaterOrEqual, ops...>(op);
-}
-
-NativeLoop findNativeLoop(ElementOp op, DataType type) {
-    switch (type) {
-        case DataType::Float32: return findAmongTestsOr<float, IsNaN>(op);
-        case DataType::Float64: return findAmongTestsOr<double, Add, Sub, Mul, Div>(op);
-        case DataType::Int32: return findAmongTestsOr<int32_t, Add, Sub, Mul, Max, Min>(op);
-        case DataType::Int64: return findAmongTestsOr<int64_t, Add, Sub, Mul, Max, Min>(op);
-        case DataType::UInt8:
-        case DataType::Bool: return findAmongTestsOr<uint8_t, Not, BitwiseAnd, BitwiseOr, BitwiseXor>(op);
-        default: return nullptr;
-    }
-}
-
 void runNatively(const ElementwiseChain& chain, const void* const* operands, void* output, int64_t first,
                  int64_t last) {
     const ElementStep& step = chain.steps()[0];
-    const NativeLoop loop = findNativeLoop(step.op, chain.reader(0).type());
-    alignas(uint64_t) std::byte gathered[2][kBlock * sizeof(uint64_t)];
+    const StepLoop loop = findStepLoop(step.op, chain.reader(0).type());
+    OperandBlocks left(chain.reader(0), operands[0]);
     const size_t second = step.takesOperand() ? 1 : 0;
-    const void* blocks[2] = {};
-    for (; first < last; first += kBlock) {
-        const int64_t count = std::min(kBlock, last - first);
-        for (size_t k = 0; k <= second; ++k) {
-            if (blocks[k] != nullptr && chain.reader(k).isUniform()) continue;
-            blocks[k] = chain.reader(k).read(operands[k], first, count, gathered[k]);
-        }
-        loop(blocks[0], blocks[second], static_cast<std::byte*>(output) + first * sizeOf(chain.outputType()), count);
+    OperandBlocks right(chain.reader(second), operands[second]);
+    for (; first < last; first += OperandBlocks::kElements) {
+        const int64_t count = std::min(OperandBlocks::kElements, last - first);
+        const void* const x = left.read(first, count);
+        loop(x, second == 0 ? x : right.read(first, count),
+             static_cast<std::byte*>(output) + first * sizeOf(chain.outputType()), count);
     }
 }
 
 }  // namespace
 
 ElementwiseChain::Kernel nativeStepKernel(const ElementStep& step, DataType type) {
-    return !step.swapped && findNativeLoop(step.op, type) != nullptr ? runNatively : nullptr;
+    return !step.swapped && findStepLoop(step.op, type) != nullptr ? runNatively : nullptr;
 }
 
 ElementwiseChain::Kernel wideChainKernel(DataType wide) {

@@ -97,11 +97,4 @@ private:
 /// The vector kernel for float32, which serves every reducer but PowerSum.
 Reduction::Kernel floatReductionKernel();
 
-enum class Extreme { Smallest, Largest };
-
-/// For lines [first, last) of `split`, the position of the first extreme, or else of the first NaN. A line has 1 to
-/// 2^31 - 1 elements.
-void findFloatExtremes(const float* x, const AxisSplit& split, Extreme extreme, int64_t first, int64_t last,
-                       int64_t* positions);
-
 }  // namespace gyre::kernels

@@ -141,54 +141,9 @@ void reduceFloats(const ReduceRule& rule, const Reduction::Slabs& slabs, const v
     kFolds[static_cast<size_t>(rule.reducer)](slabs, static_cast<const float*>(source), static_cast<float*>(target));
 }
 
-HWY_INLINE auto isExtremeOrNaN(Floats values, Floats extreme) {
-    return hn::Or(hn::Eq(values, extreme), hn::IsNaN(values));
-}
-
-/// Slack comes after the row's extreme, so it is never found first.
-int64_t findInRow(const float* x, float extreme) {
-    for (int64_t first = 0;; first += kCount) {
-        const auto lane = hn::FindFirstTrue(kTag, isExtremeOrNaN(hn::LoadU(kTag, x + first), lanes::all(extreme)));
-        if (lane >= 0) return first + lane;
-    }
-}
-
-void findInColumns(const float* x, const AxisSplit& split, int64_t columns, const float* extremes, int64_t* positions) {
-    const hn::RebindToSigned<hn::ScalableTag<float>> integers;
-    for (int64_t first = 0; first < columns; first += kCount) {
-        const Floats extreme = hn::LoadU(kTag, extremes + first);
-        auto found = hn::Zero(integers);
-        for (auto row = static_cast<int32_t>(split.size); row-- > 0;) {
-            const auto hits = isExtremeOrNaN(hn::LoadU(kTag, x + row * split.inner + first), extreme);
-            found = hn::IfThenElse(hn::RebindMask(integers, hits), hn::Set(integers, row), found);
-        }
-        HWY_ALIGN int32_t rows[kCount];
-        hn::Store(found, integers, rows);
-        std::copy_n(rows, std::min(kCount, columns - first), positions + first);
-    }
-}
-
 }  // namespace
 
 Reduction::Kernel findFloatReductionKernel() { return reduceFloats; }
-
-// The extremes are found first, and then their places, a few lines at a time so that these are still in cache.
-void locateExtremes(const float* x, const AxisSplit& split, Extreme extreme, int64_t first, int64_t last,
-                    int64_t* positions) {
-    constexpr int64_t kColumns = 4 * kCount;
-    const auto fold = extreme == Extreme::Largest ? foldSlabs<Reducer::Max> : foldSlabs<Reducer::Min>;
-    HWY_ALIGN float extremes[kColumns] = {};
-    for (int64_t columns = 1; first < last; first += columns) {
-        const float* start = x + split.startOf(first);
-        if (split.inner > 1) columns = std::min({kColumns, last - first, split.inner - first % split.inner});
-        fold({1, split.size, split.inner, columns}, start, extremes);
-        if (split.inner > 1) {
-            findInColumns(start, split, columns, extremes, positions + first);
-        } else {
-            positions[first] = findInRow(start, extremes[0]);
-        }
-    }
-}
 
 }  // namespace gyre::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -197,12 +152,6 @@ HWY_AFTER_NAMESPACE();
 namespace gyre::kernels {
 
 HWY_EXPORT(findFloatReductionKernel);
-HWY_EXPORT(locateExtremes);
-
-void findFloatExtremes(const float* x, const AxisSplit& split, Extreme extreme, int64_t first, int64_t last,
-                       int64_t* positions) {
-    HWY_DYNAMIC_DISPATCH(locateExtremes)(x, split, extreme, first, last, positions);
-}
 
 Reduction::Kernel floatReductionKernel() { return HWY_DYNAMIC_DISPATCH(findFloatReductionKernel)(); }
 

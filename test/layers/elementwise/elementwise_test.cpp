@@ -300,6 +300,35 @@ TEST_CASE("Where and Cast take any layouts and types", "[elementwise]") {
     CHECK(runOperator("BitCast", {scalar(1.F)}, {{"to", 6}}, 26).toVector<int32_t>()[0] == 0x3F800000);
 }
 
+TEST_CASE("A comparison and the Where that it steers are one step", "[elementwise][fusion]") {
+    forEachSimdTarget([] {
+        for (int round = 0; round < 10; ++round) {
+            const Shape shape = randomShapeOfRank(randomInt(1, 4), 3000);
+            const DataType type = randomChoice({DataType::Float32, DataType::Int64});
+            const Tensor x = randomTensor(shape, type, -9, 9);
+            const Tensor limit = randomTensor(randomBroadcastSource(shape), type, -9, 9);
+            const Tensor other = randomTensor(randomBroadcastSource(shape), type, -9, 9);
+            const bool keepsX = randomFlag();
+            CAPTURE(x, limit, other, keepsX);
+            ModelBuilder model;
+            std::vector<Tensor> feeds;
+            // Computed, so that the step may overwrite it.
+            const std::string value = model.node("Abs", {scrambledInput(model, x, feeds)});
+            const std::string bound = scrambledInput(model, limit, feeds);
+            const std::string mask = model.node("Greater", {value, bound});
+            model.output(model.node("Where", {mask, keepsX ? value : bound, scrambledInput(model, other, feeds)}));
+            Net net = model.load();
+            const Tensor sizes = mapEach(x, [](double v) { return std::abs(v); });
+            const Tensor passes = combineEach(sizes, limit, [](double v, double l) { return v > l ? 1.0 : 0.0; });
+            const Tensor expected =
+                reference::add(reference::multiply(passes, keepsX ? sizes : limit),
+                               combineEach(passes, other, [](double c, double v) { return (1 - c) * v; }));
+            CHECK_THAT(run(net, feeds)[0], IsEqualTo(expected.convertedTo(type)));
+            CHECK(std::ranges::count(net.profile(), "Greater+Where", &LayerProfile::type) == 1);
+        }
+    });
+}
+
 TEST_CASE("A run of float32 nodes is one step, and gives what its nodes do", "[elementwise][fusion]") {
     forEachSimdTarget([] {
         for (int round = 0; round < 30; ++round) {

@@ -85,6 +85,22 @@ TEST_CASE("Threads share a large Gather", "[indexing]") {
                })));
 }
 
+TEST_CASE("Threads share the indices of GatherElements and GatherND", "[indexing]") {
+    const Tensor table = counting({3, 70, 50}), indices = randomIndices({3, 67, 49}, 50);
+    const Elements picks(indices);
+    CHECK_THAT(runNode({"GatherElements", {table, indices}, {{"axis", 2}}, 17, 1, 2, 3})[0],
+               IsEqualTo(tabulate(table.type(), indices.shape(), [&](const Position& at) {
+                   return static_cast<double>((at[0] * 70 + at[1]) * 50 + fromFront(picks[at], 50));
+               })));
+    const Tensor tuples = randomIndices({3, 1501, 2}, 50).convertedTo(DataType::Int64);
+    const Elements places(tuples);
+    CHECK_THAT(runNode({"GatherND", {table, tuples}, {{"batch_dims", 1}}, 17, 1, 2, 3})[0],
+               IsEqualTo(tabulate(table.type(), {3, 1501}, [&](const Position& at) {
+                   const int64_t row = fromFront(places[{at[0], at[1], 0}], 70);
+                   return static_cast<double>((at[0] * 70 + row) * 50 + fromFront(places[{at[0], at[1], 1}], 50));
+               })));
+}
+
 TEST_CASE("GatherElements and ScatterElements replace one coordinate", "[indexing]") {
     for (int trial = 0; trial < 120; ++trial) {
         const Shape shape = randomShape(randomInt(1, 3), 1, 5);

@@ -182,6 +182,25 @@ TEST_CASE("GridSample reads between and beyond the pixels", "[warp]") {
                   ModelError, "bilinear");
 }
 
+TEST_CASE("Bilinear GridSample in float32 agrees with float64, and skips pixels without weight", "[warp]") {
+    forEachSimdTarget([] {
+        for (const char* padding : {"zeros", "border"}) {
+            const Attributes attributes = {{"padding_mode", padding}, {"align_corners", randomInt(0, 1)}};
+            const Tensor image = randomTensor({2, randomChoice({1, 3, 5, 19}), randomInt(1, 6), randomInt(2, 6)});
+            Tensor grid = randomTensor({2, 3, 47, 2}, DataType::Float32, -1.5, 1.5);
+            std::ranges::copy(std::array{NAN, 0.F, 0.F, INFINITY, -1e30F, 1e30F}, grid.data<float>());
+            CAPTURE(padding, image);
+            const std::vector wide{image.convertedTo(DataType::Float64), grid.convertedTo(DataType::Float64)};
+            CHECK_THAT(runInRandomLayouts({"GridSample", {image, grid}, attributes, 20, 1, 2})[0],
+                       IsCloseTo(runOperator("GridSample", wide, attributes, 20), 1e-5));
+        }
+        const Tensor corners = floats({1, 1, 2, 2}, {-1, -1, 4, 0});
+        CHECK_THAT(runOperator("GridSample", {floats({1, 1, 2, 2}, {5, INFINITY, NAN, NAN}), corners},
+                               {{"align_corners", 1}}, 20),
+                   IsEqualTo(floats({1, 1, 1, 2}, {5, 0})));
+    });
+}
+
 TEST_CASE("AffineGrid's identity makes GridSample give its input back", "[warp]") {
     const Attributes attributes = {{"align_corners", GENERATE(0, 1)}};
     const Tensor image = randomTensor({1, 2, 3, 4, 5});

@@ -159,6 +159,20 @@ TEST_CASE("Pad fills margins of any width in each mode", "[shape]") {
     }
 }
 
+TEST_CASE("A large Pad goes by bands of the axes that it leaves alone", "[shape]") {
+    const std::string mode = GENERATE("constant", "reflect");
+    const Tensor data = counting({2, 47, 6, 10}, DataType::Int64);
+    const Elements elements(data);
+    const Tensor expected = tabulate(data.type(), {2, 47, 8, 13}, [&](Position at) {
+        at[2] = paddedIndex(at[2] - 2, 6, mode);
+        at[3] = paddedIndex(at[3] - 1, 10, mode);
+        return elements.valueOr(at, 0);
+    });
+    const NodeCase node{"Pad", {data, ints({0, 0, 2, 1, 0, 0, 0, 2})}, {{"mode", mode}}, 17, 1, 1, 3};
+    CHECK_THAT(runNode(node)[0], IsEqualTo(expected));
+    for (int trial = 0; trial < 4; ++trial) CHECK_THAT(runOne(node), IsEqualTo(expected));
+}
+
 TEST_CASE("Pad crops before it pads, and takes attributes before opset 11", "[shape]") {
     const Tensor data = floats({3}, {1, 2, 3});
     CHECK_THAT(runOperator("Pad", {data, ints({-1, 2})}, {{"mode", "wrap"}}, 19), IsEqualTo(floats({4}, {2, 3, 2, 3})));
