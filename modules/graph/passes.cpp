@@ -15,6 +15,7 @@ std::span<const Pass> graphPasses() {
          {"padding", foldPadding},
          {"activations", recognizeActivations},
          {"layer-norm", recognizeLayerNorm},
+         {"group-norm", recognizeGroupNorm},
          {kAttentionPass, recognizeAttention},
          {"qkv", joinProjections},
          {"scales", foldScales},

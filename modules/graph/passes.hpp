@@ -41,6 +41,7 @@ void annotate(Model& model, const PassContext& context);
 void foldPadding(Model& model, const PassContext& context);
 void recognizeActivations(Model& model, const PassContext& context);
 void recognizeLayerNorm(Model& model, const PassContext& context);
+void recognizeGroupNorm(Model& model, const PassContext& context);
 /// Also rotary embeddings.
 void recognizeAttention(Model& model, const PassContext& context);
 inline constexpr std::string_view kAttentionPass = "attention";

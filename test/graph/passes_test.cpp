@@ -24,10 +24,10 @@ public:
 };
 
 /// Checks that the passes don't change the result, and gives the operators that they leave, without conversions.
-std::string operatorsAfterPasses(const std::function<std::string(Spelling&)>& spell,
-                                 const Shape& shape = {2, 4, 5, 6}) {
+std::string operatorsAfterPasses(const std::function<std::string(Spelling&)>& spell, const Shape& shape = {2, 4, 5, 6},
+                                 const std::optional<Shape>& declared = {}) {
     Spelling model;
-    model.input("x");
+    model.input("x", DataType::Float32, declared);
     model.output(spell(model));
     const Tensor x = randomTensor(shape, DataType::Float32, -5, 5);
     Net plain = model.load();
@@ -91,6 +91,27 @@ TEST_CASE("A spelled-out layer norm becomes one node only over the last axes", "
     CHECK(over({-1}) == "LayerNormalization");
     CHECK(over({-2, -1}) == "LayerNormalization");
     CHECK(over({-2}) == "ReduceMean Sub Pow ReduceMean Add Sqrt Div");
+}
+
+TEST_CASE("PyTorch's spelling of a group norm becomes one node only for groups of whole channels", "[passes]") {
+    const auto spelled = [](const Ints& sizes, const Shape& parameters) {
+        return operatorsAfterPasses(
+            [&](Spelling& m) {
+                const std::string x = m.node("Conv", {"x", m.random({6, 4, 1, 1})});
+                const std::string y = m.node(
+                    "InstanceNormalization",
+                    {m.node("Reshape", {x, m.constant(ints(sizes))}), m.random({sizes[1]}), m.random({sizes[1]})},
+                    {{"epsilon", 0.1}});
+                return m.add(m.mul(m.node("Reshape", {y, m.node("Shape", {x})}), m.random(parameters)),
+                             m.random(parameters));
+            },
+            {2, 4, 5, 6}, Shape{-1, 4, -1, -1});
+    };
+    CHECK(spelled({0, 3, -1}, {6, 1, 1}) == "Conv GroupNormalization");
+    CHECK(spelled({0, 1, -1}, {1, 6, 1, 1}) == "Conv GroupNormalization");
+    CHECK(spelled({0, 4, -1}, {6, 1, 1}) == "Conv Reshape InstanceNormalization Mul Add");
+    CHECK(spelled({1, 3, -1}, {6, 1, 1}) == "Conv Reshape InstanceNormalization Mul Add");
+    CHECK(spelled({0, 3, -1}, {6}) == "Conv Reshape InstanceNormalization Mul Add");
 }
 
 TEST_CASE("BatchNorm and scales for each channel become part of a convolution", "[passes]") {
