@@ -1,1 +1,1 @@
-gyre_add_module(inference PUBLIC gyre_runtime gyre_importer PRIVATE gyre_layers)
+gyre_add_module(inference PUBLIC gyre_runtime gyre_importer PRIVATE gyre_layers gyre_kernels)

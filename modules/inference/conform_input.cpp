@@ -1,6 +1,8 @@
 #include "inference/conform_input.hpp"
 
 #include "core/types.hpp"
+#include "kernels/copy.hpp"
+#include "runtime/block_pool.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -70,6 +72,13 @@ bool canOverflow(DataType from, DataType to) {
 
 }  // namespace
 
+Tensor Converter::convert(const Tensor& tensor, DataType type) const {
+    Tensor result =
+        memory != nullptr ? memory->take(type, tensor.shape()) : TensorStorage::uninitialized(type, tensor.shape());
+    kernels::convert(tensor.data(), tensor.type(), result.data(), type, tensor.total(), *threads);
+    return result;
+}
+
 std::optional<double> findOverflow(const Tensor& source, const Tensor& result) {
     if (!hasInfinity(result)) return std::nullopt;
     const Tensor wideSource = source.convertedTo(DataType::Float64);
@@ -82,9 +91,10 @@ std::optional<double> findOverflow(const Tensor& source, const Tensor& result) {
     return std::nullopt;
 }
 
-Tensor convertChecked(const Tensor& tensor, DataType type, std::string_view kind, std::string_view name) {
+Tensor convertChecked(const Tensor& tensor, DataType type, std::string_view kind, std::string_view name,
+                      const Converter& converter) {
     if (tensor.type() == type) return tensor;
-    Tensor converted = tensor.convertedTo(type);
+    Tensor converted = converter.convert(tensor, type);
     std::optional<double> misfit;
     if (!contains(kFloats, type)) {
         misfit = findChanged(tensor, converted);
@@ -103,12 +113,12 @@ void checkInputShape(DataType type, const Shape& shape, const TensorInfo& input)
               adviceFor(shape, *input.shape));
 }
 
-Tensor conformInput(const Tensor& tensor, const TensorInfo& input) {
+Tensor conformInput(const Tensor& tensor, const TensorInfo& input, const Converter& converter) {
     if (tensor.type() == DataType::Undefined) failInput("the input '{}' was given no tensor", input.name);
     checkInputShape(tensor.type(), tensor.shape(), input);
     if (tensor.type() == input.type || input.type == DataType::Undefined) return tensor;
     const auto bothIn = [&](TypeSet types) { return contains(types, tensor.type()) && contains(types, input.type); };
-    if (bothIn(kFloats) || bothIn(kIntegers)) return convertChecked(tensor, input.type, "input", input.name);
+    if (bothIn(kFloats) || bothIn(kIntegers)) return convertChecked(tensor, input.type, "input", input.name, converter);
     failInput("the input '{}' is {}, expected {}", input.name, toString(tensor), toString(input));
 }
 

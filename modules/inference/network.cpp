@@ -1,13 +1,11 @@
 #include "inference/network.hpp"
 
-#include "inference/conform_input.hpp"
 #include "inference/device_link.hpp"
 #include "inference/ports.hpp"
 #include "inference/stream/stream_opener.hpp"
 #include "layers/builtin_operators.hpp"
 
 #include <algorithm>
-#include <cstring>
 
 namespace gyre::engine {
 namespace {
@@ -69,6 +67,7 @@ void Network::load(Model model, std::vector<Port> optionalInputs) {
     replaceModel(std::move(model));
     // The inputs keep their memory for the next values, but count as unset.
     std::ranges::fill(inputViews_, TensorView());
+    loans_.clear();
     requests_.clear();
     settings_.updatePool();
 }
@@ -112,10 +111,12 @@ void Network::describeInputs(const Model& model) {
         // The optional inputs' positions have moved, so they go back to their defaults.
         overridden_.clear();
         inputViews_.resize(inputs_.size());
+        loans_.erase(loans_.lower_bound(inputs_.size()), loans_.end());
     }
     inputs_ = describePorts(model, model.graph.inputs);
     inputTensors_.resize(inputs_.size() + overridden_.size());
     inputViews_.resize(inputTensors_.size());
+    loans_.erase(loans_.lower_bound(inputTensors_.size()), loans_.end());
 }
 
 bool Network::empty() const {
@@ -198,37 +199,6 @@ std::span<const TensorView> Network::inputViews() const {
     return std::span(inputViews_).first(inputs_.size() + overridden_.size());
 }
 
-void Network::setInput(const std::string& name, const Tensor& tensor) {
-    assignInput(name, [&](size_t index, const TensorInfo& input) { storeInput(index, conformInput(tensor, input)); });
-}
-
-void Network::setInputFrom(const std::string& name, FunctionRef<Tensor(const TensorInfo&)> conform) {
-    assignInput(name, [&](size_t index, const TensorInfo& input) { storeInput(index, conform(input)); });
-}
-
-void Network::setDeviceInput(const std::string& name, const DeviceTensor& tensor) {
-    assignInput(name, [&](size_t index, const TensorInfo& input) {
-        inputViews_[index] = deviceLink().borrowInput(index, tensor, input);
-        inputTensors_[index] = {};
-    });
-}
-
-void Network::storeInput(size_t index, const Tensor& tensor) {
-    Tensor& stored = inputTensors_[index];
-    if (settings_.plan.device != nullptr) {
-        stored = deviceLink().pinInput(index, tensor.type(), tensor.shape());
-    } else {
-        TensorStorage::recycle(stored, tensor.type(), tensor.shape());
-    }
-    if (!tensor.empty()) std::memcpy(stored.data(), tensor.data(), tensor.byteSize());
-    inputViews_[index] = TensorView(stored);
-}
-
-void Network::shareInput(size_t index, const Tensor& result) {
-    inputTensors_[index] = result;
-    inputViews_[index] = TensorView(inputTensors_[index]);
-}
-
 std::vector<ValueId> Network::valuesNamed(const std::string& name) {
     const Model& model = runCompiler_->model();
     const auto isNamed = [&](ValueId value) { return value != kNoValue && model.values[value].name == name; };
@@ -271,6 +241,7 @@ std::span<const Tensor> Network::runRequest(std::span<const std::string> names, 
         CancelScope scope;
         scope.watch(settings_.limits);
         Request& request = requestFor(names, wholeNodes);
+        readLoans();
         const std::span<Tensor> results = request.results.next();
         if (deviceLink_) {
             DeviceExchange& exchange =

@@ -8,6 +8,7 @@
 #include "inference/network_settings.hpp"
 #include "inference/survey.hpp"
 #include "inference/usage_guard.hpp"
+#include "runtime/block_pool.hpp"
 #include "runtime/scheduler.hpp"
 
 #include <list>
@@ -21,6 +22,7 @@
 
 namespace gyre::engine {
 
+struct Converter;
 class DeviceLink;
 class NetworkStream;
 class StreamOpener;
@@ -54,7 +56,10 @@ public:
 
     void setInput(const std::string& name, const Tensor& tensor);
     /// Sets an input to a copy of what `conform` gives, which must be of the input's type and shape.
-    void setInputFrom(const std::string& name, FunctionRef<Tensor(const TensorInfo& input)> conform);
+    void setInputFrom(const std::string& name, FunctionRef<Tensor(const TensorInfo& input, const Converter&)> conform);
+    void lendInput(const std::string& name, FunctionRef<Tensor(const TensorInfo& input)> tensorFor);
+    /// Net::inputTensor.
+    Tensor inputBuffer(const std::string& name, FunctionRef<Shape(const TensorInfo& input)> shapeFor);
     void setDeviceInput(const std::string& name, const DeviceTensor& tensor);
 
     /// Computes the named tensors, or with no names the model's outputs.
@@ -133,6 +138,14 @@ private:
         std::vector<size_t> counts;
     };
 
+    /// An input whose entry in inputTensors_ the caller may write between runs.
+    struct Loan {
+        /// Whether it came from inputBuffer.
+        bool isOwnBuffer = false;
+        /// What a run reads where it can't read the lent tensor itself.
+        Tensor copy;
+    };
+
     /// Applies any edits. An Input fault if the Network is empty.
     void refresh();
     void setCompiler(std::shared_ptr<const Compiler> compiler);
@@ -142,6 +155,12 @@ private:
     void prepareToRun();
     /// Calls `store` with an input's position in inputViews_. If it throws, an optional input keeps its default.
     void assignInput(const std::string& name, FunctionRef<void(size_t index, const TensorInfo& input)> store);
+    void beginLoan(size_t index, const Tensor& tensor, bool isOwnBuffer);
+    /// Before a run: points inputViews_ at the present values of the lent inputs.
+    void readLoans();
+    /// Makes `copy` hold the tensor's values, and the input's view show `copy`.
+    void copyInput(size_t index, const Tensor& tensor, Tensor& copy);
+    ThreadPool& copyingThreads() const;
     std::span<const TensorView> inputViews() const;
     std::span<const Tensor> runRequest(std::span<const std::string> names, bool wholeNodes, bool leavesOnDevice);
     Request& requestFor(std::span<const std::string> names, bool wholeNodes);
@@ -172,6 +191,9 @@ private:
     std::vector<size_t> overridden_;
     std::vector<Tensor> inputTensors_;
     std::vector<TensorView> inputViews_;
+    /// By position in inputTensors_.
+    std::map<size_t, Loan> loans_;
+    BlockPool inputMemory_;
     std::shared_ptr<const Compiler> runCompiler_;
     std::shared_ptr<Arena> arena_ = std::make_shared<Arena>();
     /// Made on first use.

@@ -12,7 +12,8 @@ std::vector<TensorSpec> runForSpecs(Scheduler& scheduler, std::span<const Tensor
     std::vector<TensorView> views;
     for (size_t k = 0; k < inputs.size(); ++k) {
         const bool fits = known[k].type() == inputs[k].type && known[k].shape() == inputs[k].shape;
-        views.emplace_back(tensors.emplace_back(fits ? known[k] : Tensor(inputs[k].type, inputs[k].shape)));
+        // A lent input may lack the slack that a copy has.
+        views.emplace_back(tensors.emplace_back(fits ? known[k].clone() : Tensor(inputs[k].type, inputs[k].shape)));
     }
     std::vector<Tensor> results(scheduler.program().outputs.size());
     scheduler.run(views, results, pool);

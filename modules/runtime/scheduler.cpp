@@ -264,8 +264,15 @@ void Scheduler::prepareMemory(const Stage& stage, std::span<Tensor> outputs) {
     }
     addresses_[kArenaBase] = arena_->reserve(stage.arenaBytes);
     for (const auto& [base, bytes] : stage.registers) addresses_[base] = registerAt(base).storage.reserve(bytes);
+    // A pool holds more than the tensors need, which would exceed a limit and hide their ends from a memory checker.
+    const bool isPooled = options_.settings.memoryLimit == 0 && options_.shareArena;
     for (size_t k = 0; k < stage.outputs.size(); ++k) {
-        TensorStorage::recycle(outputs[k], stage.outputs[k].type, stage.outputs[k].shape);
+        const TensorSpec& spec = stage.outputs[k];
+        if (isPooled) {
+            resultMemory_.recycle(outputs[k], spec.type, spec.shape);
+        } else {
+            TensorStorage::recycle(outputs[k], spec.type, spec.shape);
+        }
         addresses_[outputBase(*program_, k)] = outputs[k].data();
     }
 }

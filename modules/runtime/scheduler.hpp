@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/block_pool.hpp"
 #include "runtime/plan_cache.hpp"
 #include "runtime/plan_options.hpp"
 #include "runtime/storage.hpp"
@@ -81,6 +82,7 @@ private:
     /// Null on the CPU. Its queue outlives the captures in the plans.
     std::unique_ptr<DeviceExecutor> executor_;
     PlanCache cache_;
+    BlockPool resultMemory_;
     std::vector<void*> addresses_;
     std::vector<Register> registers_;
     std::unordered_map<const Node*, Subgraphs> subgraphs_;

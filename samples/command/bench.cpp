@@ -31,6 +31,13 @@ std::vector<double> timeCalls(const std::function<void()>& call, double seconds,
     return times;
 }
 
+/// An input of another type than the model's has to be converted.
+bool canLend(const Net& net, const NamedTensor& given) {
+    return std::ranges::any_of(net.inputs(), [&](const TensorInfo& input) {
+        return input.name == given.name && input.type == given.tensor.type();
+    });
+}
+
 struct Report {
     double percentile(double share) const { return times[static_cast<std::size_t>(share * (times.size() - 1))]; }
     double median() const { return (times[times.size() / 2] + times[(times.size() - 1) / 2]) / 2; }
@@ -151,9 +158,16 @@ void bench(const ModelOptions& model, const BenchOptions& options) {
     report.inputs = readInputs(options.inputs);
     addRandomInputs(net, report.inputs);
 
+    std::vector<const NamedTensor*> copied;
+    std::vector<const NamedTensor*> lent;
+    for (const NamedTensor& input : report.inputs) {
+        (options.copyInputs || !canLend(net, input) ? copied : lent).push_back(&input);
+    }
     std::vector<Tensor> outputs;
     const std::function<void()> call = [&] {
-        for (const NamedTensor& input : report.inputs) net.setInput(input.tensor, input.name);
+        outputs.clear();
+        for (const NamedTensor* input : copied) net.setInput(input->tensor, input->name);
+        for (const NamedTensor* input : lent) net.lendInput(input->tensor, input->name);
         net.forward(outputs);
     };
     report.firstCallMilliseconds = timeCalls(call, kWarmUpShare * options.seconds, kWarmUpCalls).front();

@@ -122,6 +122,7 @@ int execute(int argc, char** argv) {
     benchCommand.add_option_function<double>("--seconds", setSeconds, "How long to measure (default 2)");
     benchCommand.add_flag("--json", benchOptions.json, "Print one JSON object");
     benchCommand.add_flag("--layers", benchOptions.layers, "Add each layer's time, kernel and device");
+    benchCommand.add_flag("--copy-inputs", benchOptions.copyInputs, "Copy the inputs by setInput, and don't lend them");
 
     StreamingOptions streamingOptions;
     CLI::App& streamCommand = addCommand("stream", "Feed a model frame after frame, carrying its state");

@@ -39,6 +39,7 @@ struct BenchOptions {
     double seconds = 2;
     bool json = false;
     bool layers = false;
+    bool copyInputs = false;
 };
 
 struct StreamingOptions {

@@ -207,7 +207,7 @@ TEST_CASE("gyre bench makes up the inputs that aren't given, and reports each la
     CHECK(first["name"].get<std::string>() == "shift");
     CHECK(first["device"].get<std::string>() == "cpu");
 
-    const std::string text = workspace.gyre("bench net.onnx --seconds 0 --layers" + kInputs).out;
+    const std::string text = workspace.gyre("bench net.onnx --seconds 0 --layers --copy-inputs" + kInputs).out;
     for (const char* phrase : {"input x: float64[2, 2]", "GFLOP/s", "shift", "median"}) CHECK(mentions(text, phrase));
     CHECK(workspace.gyre("bench net.onnx --seconds nan").status == 2);
 }

@@ -99,6 +99,14 @@ void writePlanes(cv::Mat picture, const Conversion& conversion, cv::Mat& blob, i
     }
 }
 
+/// Any other Mat that doesn't fit is replaced. If a Net's buffer were, the Net would go on reading the old one.
+void checkInputBlob(const cv::Mat& blob, const Shape& shape, int depth) {
+    if (!isInputBlob(blob)) return;
+    const Tensor buffer = toTensor(blob);
+    if (buffer.shape() == shape && buffer.type() == toDataType(depth)) return;
+    failInput("the blob would be {}{}, but the Net's input buffer is {}", toDataType(depth), shape, toString(buffer));
+}
+
 void makeBlob(const std::vector<cv::Mat>& pictures, cv::OutputArray blob, Conversion conversion) {
     checkConversion(conversion);
     if (pictures.empty()) failInput("a blob needs at least one picture");
@@ -107,7 +115,9 @@ void makeBlob(const std::vector<cv::Mat>& pictures, cv::OutputArray blob, Conver
     if (conversion.size == cv::Size()) conversion.size = pictures[0].size();
 
     const int sizes[] = {static_cast<int>(pictures.size()), channels, conversion.size.height, conversion.size.width};
-    engine::checkedTotal({sizes[0], sizes[1], sizes[2], sizes[3]});
+    const Shape shape{sizes[0], sizes[1], sizes[2], sizes[3]};
+    engine::checkedTotal(shape);
+    if (blob.isMat()) checkInputBlob(blob.getMat(), shape, conversion.depth);
     blob.create(4, sizes, conversion.depth);
     cv::Mat target = blob.getMat();
     cv::Mat dense = target.isContinuous() ? target : cv::Mat(4, sizes, conversion.depth);

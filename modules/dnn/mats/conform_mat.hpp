@@ -4,6 +4,8 @@
 
 #include <gyre/descriptions.hpp>
 
+#include "inference/conform_input.hpp"
+
 #include <opencv2/core.hpp>
 
 namespace gyre {
@@ -14,6 +16,10 @@ Shape conformShape(Shape shape, const TensorInfo& input, DataType type = DataTyp
 
 /// (blob - mean) * scale, in the input's type and shape. OpenCV 4 lacks some types, so any type converts here if its
 /// values fit.
-Tensor conformMat(const cv::Mat& blob, const TensorInfo& input, double scale = 1, const cv::Scalar& mean = {});
+Tensor conformMat(const cv::Mat& blob, const TensorInfo& input, double scale = 1, const cv::Scalar& mean = {},
+                  const engine::Converter& converter = {});
+
+/// The Mat's own elements in the input's shape, for a loan. A Mat that isn't continuous is an InputError.
+Tensor lentMat(const cv::Mat& blob, const TensorInfo& input);
 
 }  // namespace gyre

@@ -27,6 +27,10 @@ constexpr Depth kDepths[] = {
 
 constexpr size_t kLowestMatRank = CV_VERSION_MAJOR >= 5 ? 0 : 2;
 
+/// The addresses of these mark the Mats that toMat and toInputBlob made.
+char tensorMark;
+char inputBlobMark;
+
 /// For the integer types that OpenCV 4 lacks.
 Tensor narrowToInt32(const Tensor& tensor) {
     // A double holds every int32 exactly, and no larger integer rounds to one.
@@ -75,9 +79,23 @@ cv::Mat toMat(const Tensor& tensor) {
     mat.u->size = tensor.byteSize();
     mat.u->flags = cv::UMatData::USER_ALLOCATED;
     mat.u->allocatorContext = owner;
+    mat.u->userdata = &tensorMark;
     mat.u->refcount = 1;
     return mat;
 }
+
+const Tensor* tensorBehind(const cv::Mat& mat) {
+    const bool isOurs = isInputBlob(mat) || (mat.u != nullptr && mat.u->userdata == &tensorMark);
+    return isOurs ? static_cast<const Tensor*>(mat.u->allocatorContext.get()) : nullptr;
+}
+
+cv::Mat toInputBlob(const Tensor& buffer) {
+    cv::Mat blob = toMat(buffer);
+    if (!buffer.empty()) blob.u->userdata = &inputBlobMark;
+    return blob;
+}
+
+bool isInputBlob(const cv::Mat& mat) { return mat.u != nullptr && mat.u->userdata == &inputBlobMark; }
 
 Shape toShape(const MatShape& sizes) { return std::vector<int64_t>(sizes.begin(), sizes.end()); }
 

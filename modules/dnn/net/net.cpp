@@ -69,10 +69,36 @@ const std::vector<TensorInfo>& Net::outputs() const { return impl_->outputs(); }
 
 void Net::setInput(cv::InputArray blob, const std::string& name, double scalefactor, const cv::Scalar& mean) {
     const cv::Mat mat = blob.getMat();
-    impl_->setInputFrom(name, [&](const TensorInfo& input) { return conformMat(mat, input, scalefactor, mean); });
+    impl_->setInputFrom(name, [&](const TensorInfo& input, const engine::Converter& converter) {
+        return conformMat(mat, input, scalefactor, mean, converter);
+    });
 }
 
 void Net::setInput(const Tensor& tensor, const std::string& name) { impl_->setInput(name, tensor); }
+
+void Net::lendInput(cv::InputArray blob, const std::string& name) {
+    if (blob.isUMat()) engine::failInput("a UMat can't be lent: use setInput");
+    const cv::Mat mat = blob.getMat();
+    impl_->lendInput(name, [&](const TensorInfo& input) { return lentMat(mat, input); });
+}
+
+void Net::lendInput(const Tensor& tensor, const std::string& name) {
+    impl_->lendInput(name, [&](const TensorInfo& /*input*/) { return tensor; });
+}
+
+cv::Mat Net::inputBlob(const MatShape& shape, const std::string& name) {
+    return toInputBlob(impl_->inputBuffer(name, [&](const TensorInfo& input) {
+        if (input.type != DataType::Undefined && toDataType(toMatType(input.type)) != input.type) {
+            failUnsupported("the input '{}' is {}, which a cv::Mat of this OpenCV can't hold: use inputTensor",
+                            input.name, input.type);
+        }
+        return conformShape(toShape(shape), input);
+    }));
+}
+
+Tensor Net::inputTensor(const Shape& shape, const std::string& name) {
+    return impl_->inputBuffer(name, [&](const TensorInfo& /*input*/) { return shape; });
+}
 
 cv::Mat Net::forward(const std::string& outputName) {
     const Claim use = impl_->claim();
