@@ -14,10 +14,11 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "kernels/tile-inl.hpp"
+
 HWY_BEFORE_NAMESPACE();
 namespace gyre::kernels::HWY_NAMESPACE {
 
-namespace hn = hwy::HWY_NAMESPACE;
 using Axis = StridedCopy::Axis;
 
 #if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128 || HWY_HAVE_SCALABLE
@@ -84,6 +85,47 @@ void transposeTiles(const Axis* axes, size_t /*bytes*/, const std::byte* source,
         }
     }
 }
+
+#if HWY_MAX_BYTES == 64
+constexpr int64_t kSquare = 16;
+
+/// With vectors as long as cache lines, each line of either side is visited once.
+HWY_INLINE void transposeSquare(const std::byte* source, int64_t sourceStep, std::byte* target, int64_t targetStep) {
+    const hn::FixedTag<float, kSquare> d;
+    hn::Vec<decltype(d)> lines[kSquare];
+    GYRE_UNROLLED for (int64_t k = 0; k < kSquare; ++k) lines[k] = hn::LoadU(d, words(source + k * sourceStep));
+    // Each round rotates the bits of an element's position by one, so four rounds swap its line and its lane.
+    GYRE_UNROLLED for (int round = 0; round < 4; ++round) {
+        hn::Vec<decltype(d)> sorted[kSquare];
+        GYRE_UNROLLED for (int64_t k = 0; k < kSquare / 2; ++k) {
+            sorted[k] = hn::ConcatEven(d, lines[2 * k + 1], lines[2 * k]);
+            sorted[k + kSquare / 2] = hn::ConcatOdd(d, lines[2 * k + 1], lines[2 * k]);
+        }
+        GYRE_UNROLLED for (int64_t k = 0; k < kSquare; ++k) lines[k] = sorted[k];
+    }
+    GYRE_UNROLLED for (int64_t k = 0; k < kSquare; ++k) hn::StoreU(lines[k], d, words(target + k * targetStep));
+}
+
+void transposeSquares(const Axis* axes, size_t /*bytes*/, const std::byte* source, std::byte* target) {
+    // The inner loop follows the side whose lines lie further apart, because only runs of lines are prefetched.
+    constexpr int64_t kPanel = 1024;
+    const Axis planes = axes[0], rows = axes[1], columns = axes[2];
+    const bool followsSource = std::abs(columns.sourceStep) > std::abs(rows.targetStep);
+    const Axis inner = followsSource ? rows : columns, outer = followsSource ? columns : rows;
+    for (int64_t plane = 0; plane < planes.size; ++plane, source += planes.sourceStep, target += planes.targetStep) {
+        for (int64_t first = 0; first < inner.size; first += kPanel) {
+            for (int64_t o = 0; o < outer.size; o += kSquare) {
+                const int64_t across = std::min(o, outer.size - kSquare);
+                for (int64_t i = first; i < std::min(first + kPanel, inner.size); i += kSquare) {
+                    const int64_t along = std::min(i, inner.size - kSquare);
+                    transposeSquare(source + across * outer.sourceStep + along * inner.sourceStep, columns.sourceStep,
+                                    target + across * outer.targetStep + along * inner.targetStep, rows.targetStep);
+                }
+            }
+        }
+    }
+}
+#endif
 
 /// For two or three columns, with no gaps between the target's rows.
 template <int64_t Count>
@@ -174,6 +216,9 @@ StridedCopy::Kernel findVectorKernel(const Axis& rows, const Axis& columns, int6
     if (rows.sourceStep != kWord) {
         return columns.sourceStep == 2 * kWord && columns.size > kWideTile ? takeEveryOther : nullptr;
     }
+#if HWY_MAX_BYTES == 64
+    if (rows.size >= kSquare && columns.size >= kSquare) return transposeSquares;
+#endif
     if (rows.size >= 4 && columns.size >= kWideTile) return transposeTiles<kWideTile>;
     if (rows.size >= 4 && columns.size >= 4) return transposeTiles<4>;
     if (rows.size >= kWideTile && rows.targetStep == columns.size * kWord) {
