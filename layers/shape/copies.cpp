@@ -4,6 +4,7 @@
 #include "core/device.hpp"
 #include "core/work/elements.hpp"
 #include "kernels/copy.hpp"
+#include "layers/common/conversion_follower.hpp"
 #include "layers/shape/concat.hpp"
 #include "layers/shape/groups.hpp"
 #include "layers/shape/layout.hpp"
@@ -13,7 +14,7 @@ namespace {
 
 /// What the scheduler puts between layers: another layout for the same type, or another type in the same compact
 /// layout.
-class ConvertLayer final : public Layer {
+class ConvertLayer final : public ConversionFollower {
 public:
     MemoryShapes getMemoryShapes(const Inputs& in) const override {
         return {.outputs = {{in[0].type, in[0].shape}}, .access = {Access::Strided}};

@@ -1,6 +1,7 @@
 #include "runtime/stage_builder.hpp"
 
 #include "core/memory.hpp"
+#include "runtime/fusion.hpp"
 
 namespace gyre::engine {
 namespace {
@@ -142,6 +143,11 @@ SlotId StageBuilder::copy(SlotId slot, const TensorSpec& target, std::string_vie
         rethrowAt(pending.step);
     }
     pending.step.outputs = {view(pending.writes[0])};
+    if (options.fuse && target.type == slots[slot].spec.type && target.total() > 0) {
+        fuseIntoProducer(*this, pending);
+        // A step is named after the model's nodes alone.
+        std::erase(pending.step.absorbed, &program.conversion);
+    }
     steps.push_back(std::move(pending));
     return steps.back().writes[0];
 }

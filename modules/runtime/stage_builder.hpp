@@ -83,7 +83,7 @@ struct StageBuilder {
     /// A new conversion step is named after `reader`.
     SlotId withStrides(SlotId slot, const Strides& strides, std::string_view reader);
     SlotId withType(SlotId slot, DataType type, std::string_view reader);
-    /// Adds a step that copies the slot into a new one.
+    /// Adds a step that copies the slot into a new one. The step that computes the slot may absorb the copy.
     SlotId copy(SlotId slot, const TensorSpec& target, std::string_view reader);
     /// Copies while planning. The result is only storage: its elements lie by `strides`, not in row-major order.
     Tensor copyNow(const TensorView& source, const Strides& strides) const;
