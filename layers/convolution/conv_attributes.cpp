@@ -98,12 +98,18 @@ MatrixLayout ConvAttributes::weightLayout(const kernels::ConvolutionShape& shape
     const int64_t count = isDepthwise ? 1 : shape.groups;
     const int64_t columns = shape.filters / count;
     const int64_t depth = shape.depth();
+    if (method == kernels::ConvolutionMethod::Planar) {
+        // A matrix of one column is packed without gaps.
+        if (weightOrder == WeightOrder::HWIO) return {depth, shape.filters, 1, 1, shape.filters, 1};
+        return {depth * shape.filters, 1, 1, 1};
+    }
+    const bool isNarrow = isDepthwise || method == kernels::ConvolutionMethod::LeanWinograd;
     if (op == ConvOperator::ConvTranspose && !isDepthwise) {
         const int64_t taps = shape.taps();
         return {shape.groupChannels(), columns * taps, columns, taps, count, depth * columns, taps, 1};
     }
-    if (weightOrder == WeightOrder::HWIO) return {depth, shape.filters, columns, 1, count, columns};
-    return {depth, 1, columns, depth, count, depth * columns, 1, 0, method == kernels::ConvolutionMethod::LeanWinograd};
+    if (weightOrder == WeightOrder::HWIO) return {depth, shape.filters, columns, 1, count, columns, 1, 0, isNarrow};
+    return {depth, 1, columns, depth, count, depth * columns, 1, 0, isNarrow};
 }
 
 }  // namespace gyre::engine

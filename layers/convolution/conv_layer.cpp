@@ -5,6 +5,7 @@
 #include "core/subnormals.hpp"
 #include "kernels/convolution/pooled.hpp"
 #include "kernels/simd.hpp"
+#include "layers/common/conversion_follower.hpp"
 #include "layers/common/pooling_follower.hpp"
 #include "layers/common/slides.hpp"
 
@@ -47,17 +48,6 @@ void dropEmptyInput(ConvolutionShape& shape) {
     shape.groups = 1;
     shape.batchStride = 0;
     shape.transposed = false;
-}
-
-bool readsAsItLies(const ConvolutionShape& shape, ConvolutionMethod method) {
-    if (shape.channelStride == 1 || method == ConvolutionMethod::Planar) return true;
-    if (method != ConvolutionMethod::Direct && method != ConvolutionMethod::Transposed) return false;
-    // Otherwise each channel is a stream of its own through the first cache, which holds only so many.
-    constexpr int64_t kFewChannels = 16;
-    constexpr int64_t kNearbyFloats = 4;
-    constexpr int64_t kSmallImageFloats = 4096;
-    return shape.channels <= kFewChannels || std::abs(shape.channelStride) <= kNearbyFloats ||
-           shape.channels * shape.inputPixels() <= kSmallImageFloats;
 }
 
 }  // namespace
@@ -116,37 +106,44 @@ void ConvLayer::planFloat32(const Inputs& in, MemoryShapes& shapes) const {
     conv.weightsAreConstant = in.isKnown(W) && shape.channels > 0;
     const bool isChannelsFirst = attributes_->dataFormat == DataFormat::NCHW;
     const bool canConvert = in[X].type == DataType::Float32;
-    const kernels::ConvolutionOptions options = optionsFor(conv, in.settings());
+    kernels::ConvolutionOptions options = optionsFor(conv, in.settings());
     shape.simplify();
-    conv.method = kernels::methodCosts(shape, options).front().method;
-    if (shape.channels > 0 && !readsAsItLies(shape, conv.method)) {
-        if (canConvert) {
-            shapes.access[X] = isChannelsFirst ? Access::ChannelsLast : Access::Dense;
-            const Strides strides = isChannelsFirst ? channelsLastStrides(in[X].shape) : denseStrides(in[X].shape);
-            shape = attributes_->describe({in[X].type, in[X].shape, strides}, in[W]);
-            shape.simplify();
-        } else {
-            conv.method = ConvolutionMethod::Direct;
-        }
+    // Only Winograd's transforms can't read every layout.
+    options.allowWinograd = options.allowWinograd && (canConvert || shape.channelStride == 1);
+    const ConvolutionMethod method = kernels::methodCosts(shape, options).front().method;
+    const bool suitsDevice =
+        in.settings().device == nullptr || kernels::readsAsItLies(shape, ConvolutionMethod::Direct);
+    if (canConvert && !(suitsDevice && kernels::readsAsItLies(shape, method))) {
+        shapes.access[X] = isChannelsFirst ? Access::ChannelsLast : Access::Dense;
+        const Strides strides = isChannelsFirst ? channelsLastStrides(in[X].shape) : denseStrides(in[X].shape);
+        shape = attributes_->describe({in[X].type, in[X].shape, strides}, in[W]);
+        shape.simplify();
     }
-    conv.weightLayout = attributes_->weightLayout(shape, conv.method);
     if (in.has(B)) conv.epilogue.addBias(B);
     if (in.has(S)) conv.epilogue.scaleBy(S);
-    kernel_ = kernels::ConvolutionKernel::create(conv.method, shape, options);
+    useMethod(method, options, in, shapes.internals);
 
-    shapes.inPlaceInputs = AbsorbedEpilogue::inPlaceInputs(in);
-    shapes.internals[Scratch] = scratchBytes(kernel_->scratchFloats(), in);
-    if (conv.weightsAreConstant) {
-        shapes.access[W] = Access::Packed;
-    } else {
-        shapes.internals[RunTimeWeights] = conv.weightLayout.packedBytes();
-    }
+    if (method != ConvolutionMethod::Planar) shapes.inPlaceInputs = AbsorbedEpilogue::inPlaceInputs(in);
+    if (conv.weightsAreConstant) shapes.access[W] = Access::Packed;
+}
+
+void ConvLayer::useMethod(ConvolutionMethod method, const kernels::ConvolutionOptions& options, const Inputs& in,
+                          std::vector<size_t>& internals) const {
+    FusedConv& conv = convs_[0];
+    conv.method = method;
+    conv.weightLayout = attributes_->weightLayout(conv.shape, method);
+    kernel_ = kernels::ConvolutionKernel::create(method, conv.shape, options);
+    internals[Scratch] = scratchBytes(kernel_->scratchFloats(), in);
+    if (conv.weightsAreConstant) return;
+    internals[RunTimeWeights] = conv.weightLayout.packedBytes();
+    internals[RunTimePrepared] = static_cast<size_t>(kernel_->preparedFloats()) * sizeof(float);
 }
 
 bool ConvLayer::absorb(const Inputs& in, const TensorSpec& out, const Follower& follower,
                        std::vector<size_t>& internals) {
     if (convs_.empty() || isPooled_ || out.type != DataType::Float32) return false;
     const bool onCpu = in.settings().device == nullptr;
+    if (makesDense(follower)) return writeDense(in, internals);
     if (const auto* pooling = dynamic_cast<const PoolingFollower*>(&follower.layer)) {
         return onCpu && !follower.in.wantsOutput(1) && joinPooling(in, pooling->poolingOf(follower.in), internals);
     }
@@ -198,6 +195,19 @@ bool ConvLayer::joinPooling(const Inputs& in, const kernels::Pooling& pooling, s
     return true;
 }
 
+bool ConvLayer::writeDense(const Inputs& in, std::vector<size_t>& internals) {
+    const FusedConv& conv = convs_[0];
+    kernels::ConvolutionOptions options = optionsFor(conv, in.settings());
+    if (joined_ || !options.allowDenseOutput || conv.method == ConvolutionMethod::Planar) return false;
+    options.wantsDenseOutput = true;
+    // A residual is channels-last by now, and the planar method takes only a dense one.
+    options.allowDenseOutput = !conv.epilogue.hasResidual();
+    const ConvolutionMethod method = kernels::methodCosts(conv.shape, options).front().method;
+    if (method != ConvolutionMethod::Planar && method != ConvolutionMethod::Depthwise) return false;
+    useMethod(method, options, in, internals);
+    return true;
+}
+
 void ConvLayer::finalize(const Inputs& in, const Outputs& /*out*/) {
     for (FusedConv& conv : convs_) {
         if (conv.weightsAreConstant) packWeights(conv, *in[conv.weightInput].weight);
@@ -213,7 +223,8 @@ void ConvLayer::packWeights(FusedConv& conv, const Weight& weight) const {
     }
     const WeightFormat format{.name = "prepared for convolution",
                               .parameters = {kernels::vectorLanes(), static_cast<int64_t>(conv.method),
-                                             static_cast<int64_t>(attributes_->weightOrder)}};
+                                             static_cast<int64_t>(attributes_->weightOrder),
+                                             static_cast<int64_t>(attributes_->op), attributes_->group}};
     const auto prepared =
         weight.derived<PreparedWeights>(format, [&] { return std::make_shared<PreparedWeights>(matrices, *kernel_); });
     conv.operands = prepared->operands();
@@ -238,6 +249,9 @@ void ConvLayer::forward(const ForwardArgs& args) {
     if (!convs_[0].weightsAreConstant) {
         auto* const packed = static_cast<float*>(args.internals[RunTimeWeights]);
         operands[0].weights = convs_[0].weightLayout.pack(in[W].as<const float>(), packed, args.pool);
+        auto* const prepared = static_cast<float*>(args.internals[RunTimePrepared]);
+        kernel_->prepare(operands[0].weights, prepared);
+        operands[0].prepared = prepared;
     }
     auto* const scratch = static_cast<float*>(args.internals[Scratch]);
     auto* const output = args.out[0].as<float>();

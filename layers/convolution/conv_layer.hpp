@@ -8,9 +8,10 @@
 
 namespace gyre::engine {
 
-/// Y = conv(X, W) * S + B, where only the operators that passes create have an S. Y is channels-last, unless a few
-/// filters are quicker dense. In float32 it absorbs what its epilogue can do; a depthwise convolution is joined with
-/// its neighbours, and a direct one with a max pooling, unless the plan is for a device.
+/// Y = conv(X, W) * S + B, where only the operators that passes create have an S. Y is channels-last, unless the
+/// planar method is quicker. In float32 it absorbs what its epilogue can do. Unless the plan is for a device, a
+/// depthwise convolution is joined with its neighbours, a direct one with a max pooling, and some write a dense Y
+/// themselves.
 class ConvLayer final : public Layer {
 public:
     ConvLayer(NodeReader& node, ConvOperator which)
@@ -28,7 +29,7 @@ public:
 
 private:
     enum Input { X, W, B, S };
-    enum Internal { Scratch, RunTimeWeights, ConvertedInput, InternalCount };
+    enum Internal { Scratch, RunTimeWeights, RunTimePrepared, ConvertedInput, InternalCount };
 
     /// One convolution: the layer's own, or one that it has absorbed.
     struct FusedConv {
@@ -47,12 +48,17 @@ private:
     void checkTypes(const Inputs& in) const;
     /// Completes the first convolution, and the answer's access and internals.
     void planFloat32(const Inputs& in, MemoryShapes& shapes) const;
+    /// Makes the first convolution's kernel, and says what scratch memory it needs.
+    void useMethod(kernels::ConvolutionMethod method, const kernels::ConvolutionOptions& options, const Inputs& in,
+                   std::vector<size_t>& internals) const;
     kernels::ConvolutionOptions optionsFor(const FusedConv& conv, const Settings& settings) const;
     TensorSpec outputOf(DataType type, const Shape& sizes, kernels::ConvolutionMethod method) const;
     /// Whether it would pay to join `next` to the last convolution.
     bool paysToJoin(const FusedConv& next, int threads) const;
     bool join(const Inputs& in, const ConvLayer& next, std::vector<size_t>& internals);
     bool joinPooling(const Inputs& in, const kernels::Pooling& pooling, std::vector<size_t>& internals);
+    /// Changes to a method that writes a dense output, if that is quicker than converting the output afterwards.
+    bool writeDense(const Inputs& in, std::vector<size_t>& internals);
     void packWeights(FusedConv& conv, const Weight& weight) const;
     void forwardFloat64(const ForwardArgs& args, const void* input) const;
 

@@ -51,7 +51,8 @@ double timeInMilliseconds(const ConvolutionKernel& kernel, ConvolutionMethod met
     const Buffer output(shape.outputPixels() * shape.filters);
     const Buffer scratch(kernel.scratchFloats() * pool.threads());
     const int64_t matrices = method == ConvolutionMethod::Depthwise ? 1 : shape.groups;
-    const auto layoutFor = method == ConvolutionMethod::LeanWinograd ? Panels::narrowLayoutFor : Panels::layoutFor;
+    const bool isNarrow = method == ConvolutionMethod::LeanWinograd || method == ConvolutionMethod::Depthwise;
+    const auto layoutFor = isNarrow ? Panels::narrowLayoutFor : Panels::layoutFor;
     ConvolutionOperands operands{layoutFor(shape.depth(), shape.filters / matrices),
                                  nullptr,
                                  {.bias = weights.data(), .activation = {engine::Activation::Kind::Relu}}};

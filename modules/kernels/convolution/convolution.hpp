@@ -13,7 +13,7 @@ namespace gyre::kernels {
 
 /// No size is 0, except that a pointwise convolution may have no channels.
 struct ConvolutionShape {
-    /// Drops the axes along which nothing happens, and turns a transposed convolution into a plain one where it can.
+    /// Drops the axes along which nothing happens, and turns a pointwise transposed convolution into a plain one.
     void simplify();
 
     int64_t groupChannels() const { return channels / groups; }
@@ -31,6 +31,8 @@ struct ConvolutionShape {
     /// Whether each output pixel depends on the input pixel in its place alone.
     bool isPointwise() const;
     double multiplications() const;
+    /// The taps of all the windows of one image, without those that lie in the padding.
+    double tapsInsideImage() const;
 
     int64_t batch = 1;
     int64_t channels = 1;
@@ -46,8 +48,8 @@ struct ConvolutionShape {
 
     /// Input i and tap t add to output i * stride + t * dilation - padBefore.
     bool transposed = false;
-    /// The weights hold the taps in reverse order. Only simplify sets it, for the depthwise method.
-    bool flipped = false;
+    /// A group's weights are [channels, filters, taps]. simplify sets it for every shape that was transposed.
+    bool hasTransposedWeights = false;
     /// A group's weights run over [channels, taps], rather than [taps, channels].
     bool tapsInnermost = true;
 };
@@ -55,13 +57,18 @@ struct ConvolutionShape {
 enum class ConvolutionMethod {
     /// One matrix product whose rows are the windows. A matrix [depth, groupFilters] for each group.
     Direct,
-    /// Vectors across channels, whose stride must be 1. One matrix [taps, channels].
+    /// One product for each tap, over the windows that have that tap inside the image. Weights as for Direct.
+    ByTaps,
+    /// Vectors across channels. One matrix [taps, channels], whose panels are narrow. Its output is dense if that is
+    /// wanted, and the residual is channels-last even then.
     Depthwise,
     /// F(4x4, 3x3), with a quarter of the multiplications. The channels' stride must be 1. Weights as for Direct.
     Winograd,
     /// The same for few tiles, without a transformed copy of the weights, whose panels are narrow.
     LeanWinograd,
-    /// Vectors along the last axis, for few filters. Its output, and the residual, are dense. Weights as for Direct.
+    /// Vectors along the pixels. Its output and the residual are dense, and lie apart. The weights have no gaps, and
+    /// are
+    /// [filters, depth] or as `hasTransposedWeights` says.
     Planar,
     /// A product with all taps at once, then sums. A matrix [groupChannels, taps * groupFilters] for each group.
     Transposed,
@@ -71,6 +78,8 @@ struct ConvolutionOptions {
     int threads = 1;
     bool allowWinograd = true;
     bool allowDenseOutput = true;
+    /// Whether the output is known to be read dense. If not, the next layer is taken to be a convolution.
+    bool wantsDenseOutput = false;
     /// Whether ConvolutionKernel::prepare would be called only once.
     bool weightsAreConstant = true;
 };
@@ -80,7 +89,11 @@ struct MethodCost {
     double cycles;
 };
 
-/// The methods that can compute it, the quickest by a model of their costs first. The input's strides play no part.
+/// Whether the method should read the input by the shape's strides. If not, the input is to be made channels-last.
+bool readsAsItLies(const ConvolutionShape& shape, ConvolutionMethod method);
+
+/// The methods that can compute it, the quickest by a model of their costs first. The costs include any changes of
+/// layout that the input and the output would need.
 std::vector<MethodCost> methodCosts(const ConvolutionShape& shape, const ConvolutionOptions& options);
 
 /// The weights and the epilogue of one convolution. The epilogue's rows are the pixels of the whole batch.
@@ -107,7 +120,7 @@ public:
     /// For each thread; a multiple of 16.
     virtual int64_t scratchFloats() const { return 0; }
 
-    /// The size of a further form of constant weights that `run` needs. Its contents depend on the weights alone.
+    /// The size of a further form of the weights that `run` needs. Its contents depend on the weights alone.
     virtual int64_t preparedFloats() const { return 0; }
     virtual void prepare(const Panels& /*weights*/, float* /*prepared*/) const {}
 

@@ -1,4 +1,4 @@
-#include "kernels/convolution/depthwise_3x3.hpp"
+#include "kernels/convolution/depthwise_tiles.hpp"
 
 #include "kernels/simd_targets.hpp"
 
@@ -47,22 +47,21 @@ struct Slider {
         } else {
             storeUpTo(sum, target, lanes);
         }
-        target += channels;
+        target += targetStride;
     }
 
     template <int kStride, int kFirst, int kLast>
-    HWY_INLINE void slide(const DepthwiseBand& band, const float* const* sources, int64_t channel) {
-        const float* const lines[3] = {sources[0], sources[1], sources[2]};
-        const int64_t step = band.pixelStride;
-        int64_t offset = channel - step;
+    HWY_INLINE void slide(const WindowAxis& axis, const float* input, const int64_t* offsets, int64_t step) {
+        const float* const lines[3] = {input + offsets[kFirst], input + offsets[1], input + offsets[kLast]};
+        int64_t offset = -step;
         const auto next = [&]() HWY_ATTR { return load<kFirst, kLast>(lines, offset += step); };
         const auto plus = [&](Vector sum, const Column& column, int x)
                               HWY_ATTR { return add<kFirst, kLast>(sum, column, x); };
 
         // `begun` has an output's first tap, and `almost` its first two.
-        Vector begun = band.axis.padBefore == 0 ? plus(bias, next(), 0) : bias;
-        const bool endsInPadding = band.axis.reach({0, band.axis.output}).last > band.axis.input;
-        int64_t left = band.axis.output - (endsInPadding ? 1 : 0);
+        Vector begun = axis.padBefore == 0 ? plus(bias, next(), 0) : bias;
+        const bool endsInPadding = axis.reach({0, axis.output}).last > axis.input;
+        int64_t left = axis.output - (endsInPadding ? 1 : 0);
         if constexpr (kStride == 1) {
             Column column = next();
             Vector almost = plus(begun, column, 1);
@@ -90,17 +89,19 @@ struct Slider {
     float low;
     float high;
     int64_t lanes;
-    int64_t channels;
+    int64_t targetStride;
     float* target;
 };
 
 template <int kStride, Kind kKind>
-HWY_NOINLINE void convolveVector(const DepthwiseBand& band, Rows weights, int64_t channel, float low, float high) {
+HWY_NOINLINE void convolveVector(const DepthwiseBlock& block, const Depthwise3x3& windows, int64_t channel, float low,
+                                 float high) {
     const Floats d;
-    const Epilogue& epilogue = band.epilogue;
+    const Epilogue& epilogue = block.epilogue;
     Slider<kKind> slider;
-    GYRE_UNROLLED for (int tap = 0; tap < 9; ++tap) slider.weights[tap] =
-        hn::LoadU(d, weights.data + tap * weights.stride);
+    GYRE_UNROLLED for (int tap = 0; tap < 9; ++tap) {
+        slider.weights[tap] = hn::LoadU(d, block.weights + channel * 9 + tap * kLanes);
+    }
     if (epilogue.scale) {
         const Vector scale = hn::LoadU(d, epilogue.scale + channel);
         GYRE_UNROLLED for (int tap = 0; tap < 9; ++tap) slider.weights[tap] = hn::Mul(slider.weights[tap], scale);
@@ -108,38 +109,34 @@ HWY_NOINLINE void convolveVector(const DepthwiseBand& band, Rows weights, int64_
     slider.bias = epilogue.bias ? hn::LoadU(d, epilogue.bias + channel) : hn::Zero(d);
     slider.low = low;
     slider.high = high;
-    slider.channels = band.weights.columns;
-    slider.lanes = std::min(kLanes, slider.channels - channel);
-    slider.target = band.result + channel;
-    for (int64_t row = 0; row < band.rows; ++row) {
-        const float* const* const lines = band.lines + row * band.lineStep;
-        if (lines[0] == nullptr) {
-            slider.template slide<kStride, 1, 2>(band, lines, channel);
-        } else if (lines[2] == nullptr) {
-            slider.template slide<kStride, 0, 1>(band, lines, channel);
+    slider.targetStride = block.result.stride;
+    slider.lanes = std::min(kLanes, block.channels - channel);
+    const float* const input = block.input + channel;
+    for (int64_t row = 0; row < block.rows; ++row) {
+        const int64_t* const lines = windows.lines + row * windows.lineStep;
+        slider.target = block.result.data + row * block.resultRowStride + channel;
+        if (lines[0] == Depthwise3x3::kPadding) {
+            slider.template slide<kStride, 1, 2>(windows.columns, input, lines, block.pixelStride);
+        } else if (lines[2] == Depthwise3x3::kPadding) {
+            slider.template slide<kStride, 0, 1>(windows.columns, input, lines, block.pixelStride);
         } else {
-            slider.template slide<kStride, 0, 2>(band, lines, channel);
+            slider.template slide<kStride, 0, 2>(windows.columns, input, lines, block.pixelStride);
         }
     }
 }
 
 }  // namespace
 
-void convolveBandVectors(const DepthwiseBand& band) {
+void convolve3x3(const DepthwiseBlock& block, const Depthwise3x3& windows) {
     constexpr float kInfinity = std::numeric_limits<float>::infinity();
-    const engine::Activation& activation = band.epilogue.activation;
+    const engine::Activation& activation = block.epilogue.activation;
     const float low = activation.kind == Kind::Clip ? activation.alpha : activation.kind == Kind::Relu ? 0 : -kInfinity;
     const float high = activation.kind == Kind::Clip ? activation.beta : kInfinity;
-    const auto convolve =
-        activation.kind == Kind::HardSwish
-            ? (band.axis.stride == 1 ? convolveVector<1, Kind::HardSwish> : convolveVector<2, Kind::HardSwish>)
-            : (band.axis.stride == 1 ? convolveVector<1, Kind::Clip> : convolveVector<2, Kind::Clip>);
-    const Panels& weights = band.weights;
-    for (int64_t panel = 0, first = 0; first < weights.columns; ++panel, first += weights.width) {
-        for (int64_t own = 0; own < weights.columnsOf(panel); own += kLanes) {
-            convolve(band, {weights.panel(panel) + own, weights.rowStrideOf(panel)}, first + own, low, high);
-        }
-    }
+    const bool isStrided = windows.columns.stride == 2;
+    const auto convolve = activation.kind == Kind::HardSwish
+                              ? (isStrided ? convolveVector<2, Kind::HardSwish> : convolveVector<1, Kind::HardSwish>)
+                              : (isStrided ? convolveVector<2, Kind::Clip> : convolveVector<1, Kind::Clip>);
+    for (int64_t channel = 0; channel < block.channels; channel += kLanes) convolve(block, windows, channel, low, high);
 }
 
 }  // namespace gyre::kernels::HWY_NAMESPACE
@@ -148,9 +145,11 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace gyre::kernels {
 
-HWY_EXPORT(convolveBandVectors);
+HWY_EXPORT(convolve3x3);
 
-void convolveBand(const DepthwiseBand& band) { HWY_DYNAMIC_DISPATCH(convolveBandVectors)(band); }
+void convolveBlock(const DepthwiseBlock& block, const Depthwise3x3& windows) {
+    HWY_DYNAMIC_DISPATCH(convolve3x3)(block, windows);
+}
 
 }  // namespace gyre::kernels
 #endif

@@ -41,20 +41,37 @@ void copyPadded(std::span<const CopyAxis> axes, const float* source, float* targ
     }
 }
 
+bool readsPadding(const ConvolutionShape& shape) { return std::ranges::any_of(shape.axes, &WindowAxis::readsPadding); }
+
+/// How many more floats the bands of an image hold than its windows read. They are padding and gaps.
+double unreadBandFloats(const ConvolutionShape& shape) {
+    double padded = 1;
+    for (const WindowAxis& axis : shape.axes) padded *= static_cast<double>(axis.reach({0, axis.output}).size());
+    const double read = static_cast<double>(shape.outputPixels()) * static_cast<double>(shape.taps());
+    return std::max(padded - read, 0.0) * static_cast<double>(shape.channels);
+}
+
 }  // namespace
 
 double DirectConvolution::cycles(const ConvolutionShape& shape) {
-    // A tile one vector wide is bound by its loads, and each tile has a start and an end.
-    constexpr double kNarrowPenalty = 1.2;
+    // Each tile has a start and an end.
     constexpr double kCyclesPerStoredVector = 2.5;
+    constexpr double kCyclesPerCopiedFloat = 0.3;
     const Panels layout = Panels::layoutFor(shape.depth(), shape.groupFilters());
     const auto lanes = static_cast<double>(vectorLanes());
     const auto depth = static_cast<double>(shape.depth());
     const auto vectors = static_cast<double>(layout.width == 1 ? layout.columns : layout.paddedColumns / vectorLanes());
-    double perVector = depth * kCyclesPerFma * (layout.width == 1 || vectors == 1 ? kNarrowPenalty : 1);
+    double perVector = depth * cyclesPerFmaIn(layout);
+    // A narrow group uses little of each cache line that it brings in, and its short products are mostly overhead.
+    constexpr double kWastedChannels = 3;
+    if (shape.groups > 1 && layout.paddedColumns <= vectorLanes()) {
+        perVector *= 1 + kWastedChannels / static_cast<double>(shape.groupChannels());
+    }
     if (layout.width == 1 && shape.taps() == 1) perVector = depth / lanes + kCyclesPerStoredVector;
     const auto pixels = static_cast<double>(shape.batch * shape.outputPixels());
-    return static_cast<double>(shape.groups) * std::max(pixels * vectors * (perVector + kCyclesPerStoredVector),
+    const double copies = readsPadding(shape) ? static_cast<double>(shape.batch) * unreadBandFloats(shape) : 0;
+    return copies * kCyclesPerCopiedFloat +
+           static_cast<double>(shape.groups) * std::max(pixels * vectors * (perVector + kCyclesPerStoredVector),
                                                         static_cast<double>(layout.size()) * kCyclesPerFetchedFloat);
 }
 
@@ -97,28 +114,14 @@ DirectConvolution::DirectConvolution(const ConvolutionShape& shape, int threads)
 }
 
 std::string DirectConvolution::name() const {
-    if (source_ == Source::Input) return taps_ == 1 ? "pointwise" : "direct";
-    return source_ == Source::Band ? "direct, in bands" : "direct, by patches";
+    if (source_ == Source::Band) return "direct, in bands";
+    return taps_ == 1 ? "pointwise" : "direct";
 }
 
 void DirectConvolution::chooseSource(const ConvolutionShape& shape) {
-    const bool readsPadding =
-        std::any_of(axes_.begin(), axes_.end(), [](const auto& axis) { return axis.readsPadding(); });
     const bool aliases = taps_ > 4 && channelStride_ == 1 && channels_ % (2 * kAliasingFloats) == 0;
-    if (!readsPadding && !aliases) {
-        sourceStrides_ = strides_;
-        return;
-    }
-    // Copying a patch costs more than its size suggests, and is wasted on small inputs only in a small way.
-    constexpr double kLargestBandPerPatch = 1.5;
-    constexpr double kNegligibleFloats = 4096;
-    auto padded = static_cast<double>(channels_);
-    for (const WindowAxis& axis : shape.axes) padded *= static_cast<double>(axis.reach({0, axis.output}).size());
-    const double patches = static_cast<double>(shape.outputPixels()) * static_cast<double>(taps_ * channels_);
-    if (padded <= kLargestBandPerPatch * patches + kNegligibleFloats) return layOutBand(shape);
-    source_ = Source::Patches;
-    scratchFloats_ = withSlack(checkedMultiply(std::min(blockRows_, pixels_), taps_ * channels_));
-    sourceChannelStride_ = 1;
+    if (readsPadding(shape) || (aliases && unreadBandFloats(shape) == 0)) return layOutBand(shape);
+    sourceStrides_ = strides_;
 }
 
 void DirectConvolution::layOutBand(const ConvolutionShape& shape) {
@@ -147,12 +150,7 @@ void DirectConvolution::layOutBand(const ConvolutionShape& shape) {
 
 void DirectConvolution::tabulate(const ConvolutionShape& shape) {
     std::vector<GridAxis> tapGrid;
-    if (source_ == Source::Patches) {
-        windowGrid_ = {{blockRows_, taps_ * channels_}};
-        tapGrid = {{taps_, channels_}};
-    }
-    for (size_t index = source_ == Source::Band ? bandAxis_ : 0; source_ != Source::Patches && index < axes_.size();
-         ++index) {
+    for (size_t index = source_ == Source::Band ? bandAxis_ : 0; index < axes_.size(); ++index) {
         const WindowAxis& axis = axes_[index];
         const GridAxis windows{axis.output, axis.stride * sourceStrides_[index]};
         if (!windowGrid_.empty() &&
@@ -184,18 +182,13 @@ void DirectConvolution::run(const float* input, const ConvolutionOperands& opera
 void DirectConvolution::compute(const Work& work, IndexRange pixels, float* target) const {
     if (source_ == Source::Input) return multiply(work, work.input, pixels, pixels.first, target);
     for (int64_t pixel = pixels.first, count = 0; pixel < pixels.last; pixel += count) {
-        if (source_ == Source::Patches) {
-            count = std::min(blockRows_, pixels.last - pixel);
-            copyPatches(work.input, {pixel, pixel + count}, work.scratch);
-        } else {
-            const int64_t rowsPerImage = axes_[bandAxis_].output;
-            const int64_t image = pixel / rowPixels_ / rowsPerImage;
-            const int64_t row = pixel / rowPixels_ - image * rowsPerImage;
-            const int64_t left = std::min(rowsPerImage - row, (pixels.last - pixel) / rowPixels_);
-            const int64_t rows = ceilDiv(left, ceilDiv(left, bandRows_));
-            count = rows * rowPixels_;
-            copyBand(work.input + image * strides_[0], {row, row + rows}, work.scratch);
-        }
+        const int64_t rowsPerImage = axes_[bandAxis_].output;
+        const int64_t image = pixel / rowPixels_ / rowsPerImage;
+        const int64_t row = pixel / rowPixels_ - image * rowsPerImage;
+        const int64_t left = std::min(rowsPerImage - row, (pixels.last - pixel) / rowPixels_);
+        const int64_t rows = ceilDiv(left, ceilDiv(left, bandRows_));
+        count = rows * rowPixels_;
+        copyBand(work.input + image * strides_[0], {row, row + rows}, work.scratch);
         multiply(work, work.scratch, {0, count}, pixel, target + (pixel - pixels.first) * filters_);
     }
 }
@@ -218,16 +211,6 @@ void DirectConvolution::copyBand(const float* image, IndexRange rows, float* ban
         }
     }
     copyPadded({loops.data(), count}, image, band);
-}
-
-void DirectConvolution::copyPatches(const float* input, IndexRange pixels, float* patches) const {
-    std::fill_n(patches, pixels.size() * taps_ * channels_, 0.0f);
-    forEachWindowRun(axes_, strides_, pixels, {0, axes_[0].input}, [&](const WindowRun& run) {
-        for (int64_t k = 0; k < run.count; ++k) {
-            float* const patch = patches + ((run.window + k) * taps_ + run.tap) * channels_;
-            copyFloats(input + run.offset + k * run.step, channelStride_, patch, channels_);
-        }
-    });
 }
 
 void DirectConvolution::multiply(const Work& work, const float* source, IndexRange positions, int64_t pixel,

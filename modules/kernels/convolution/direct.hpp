@@ -34,8 +34,6 @@ private:
         Input,
         /// In a copy of a band of the input, with its padding.
         Band,
-        /// Each copied out whole, where a band would be mostly padding or gaps.
-        Patches,
     };
 
     struct Work {
@@ -51,7 +49,6 @@ private:
     void tabulate(const ConvolutionShape& shape);
     void compute(const Work& work, IndexRange pixels, float* target) const;
     void copyBand(const float* image, IndexRange rows, float* band) const;
-    void copyPatches(const float* input, IndexRange pixels, float* patches) const;
     /// `pixel` is the first one's number in the batch, and `positions` are theirs on the grid of windows in `source`.
     void multiply(const Work& work, const float* source, IndexRange positions, int64_t pixel, float* target) const;
 

@@ -4,7 +4,10 @@
 // Skylake server; only their ratios matter.
 
 #include "kernels/convolution/convolution.hpp"
+#include "kernels/simd.hpp"
+#include "kernels/window_spans.hpp"
 
+#include <array>
 #include <limits>
 
 namespace gyre::kernels {
@@ -14,8 +17,19 @@ inline constexpr double kImpossible = std::numeric_limits<double>::infinity();
 inline constexpr double kCyclesPerFma = 0.58;
 /// A float of the weights on its way from memory.
 inline constexpr double kCyclesPerFetchedFloat = 0.65;
+/// A vector's worth of floats on its way from one layout to the other, within the caches.
+inline constexpr double kCyclesPerTransposedVector = 7;
+
+/// A vector's multiply-add in a product with these panels. A tile one vector wide is bound by its loads.
+inline double cyclesPerFmaIn(const Panels& layout) {
+    constexpr double kNarrowPenalty = 1.2;
+    return kCyclesPerFma * (layout.width == 1 || layout.paddedColumns == vectorLanes() ? kNarrowPenalty : 1);
+}
 
 using KernelPtr = std::shared_ptr<const ConvolutionKernel>;
+
+double byTapsCycles(const ConvolutionShape& shape);
+KernelPtr makeByTaps(const ConvolutionShape& shape, const ConvolutionOptions& options);
 
 double leanWinogradCycles(const ConvolutionShape& shape);
 KernelPtr makeLeanWinograd(const ConvolutionShape& shape, const ConvolutionOptions& options);
@@ -52,5 +66,27 @@ inline void copyFloats(const float* source, int64_t stride, float* target, int64
 
 /// How many tasks work of so many cycles is worth: 1, or a multiple of `threads` where there is enough.
 int64_t tasksFor(double cycles, int threads);
+
+/// Calls visit(indices, worker) for each point of a grid, which is shared out in up to `tasks` row-major runs.
+template <size_t kRank, typename Visit>
+void forEachGridPoint(const std::array<int64_t, kRank>& sizes, int64_t tasks, engine::ThreadPool& pool,
+                      const Visit& visit) {
+    int64_t total = 1;
+    for (const int64_t size : sizes) total *= size;
+    tasks = std::min(tasks, total);
+    pool.run(tasks, [&](int64_t task, int worker) {
+        const IndexRange points = IndexRange{0, total}.part(task, tasks);
+        std::array<int64_t, kRank> at{};
+        for (int64_t rest = points.first, axis = kRank - 1; rest > 0; rest /= sizes[axis--])
+            at[axis] = rest % sizes[axis];
+        for (int64_t left = points.size(); left > 0; --left) {
+            visit(at, worker);
+            for (size_t axis = kRank; axis-- > 0 && ++at[axis] == sizes[axis];) at[axis] = 0;
+        }
+    });
+}
+
+/// The sum of the values' products with zero: NaN if any of them isn't finite, and otherwise 0.
+float timesZero(const float* values, int64_t count);
 
 }  // namespace gyre::kernels

@@ -16,7 +16,7 @@ constexpr int64_t kBandPixels = 96;
 constexpr int64_t kRowsPerSharedRow = 4;
 
 bool suitsBands(const ConvolutionShape& depthwise, int64_t pixelsBetween, int threads) {
-    return depthwise.axes.size() == 2 &&
+    return depthwise.axes.size() == 2 && !depthwise.transposed && !DepthwiseConvolution::stagesInput(depthwise) &&
            depthwise.batch * pixelsBetween * depthwise.channels >= kSmallestJoinedFloats &&
            depthwise.batch * depthwise.axes[0].output >= threads;
 }
@@ -38,7 +38,7 @@ bool SeparableConvolution::paysAfter(const ConvolutionShape& depthwise, const Co
 
 SeparableConvolution::SeparableConvolution(const ConvolutionShape* before, const ConvolutionShape& depthwise,
                                            const ConvolutionShape* after, int threads)
-    : depthwise_(depthwise, 1),
+    : depthwise_(depthwise, {}),
       filtersAfter_(after ? after->filters : 0),
       rowAxis_(depthwise.axes[0]),
       columnAxis_(depthwise.axes[1]),

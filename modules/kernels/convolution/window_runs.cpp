@@ -1,6 +1,7 @@
 #include "kernels/convolution/window_runs.hpp"
 
 #include <array>
+#include <numeric>
 
 namespace gyre::kernels {
 namespace {
@@ -51,6 +52,52 @@ void forEachWindowRun(std::span<const WindowAxis> axes, std::span<const int64_t>
         line.count = std::min(windows.size() - line.window, axes.back().output - line.first[axes.size() - 1]);
         line.walk(0, 0, 0);
     }
+}
+
+PhasedAxis::PhasedAxis(const WindowAxis& axis, bool transposed) : whole(axis), inputStep(axis.dilation) {
+    if (!transposed) {
+        phases = {{axis, 0}};
+        return;
+    }
+    const int64_t common = std::gcd(axis.stride, axis.dilation);
+    period = axis.stride;
+    inputStep = axis.dilation / common;
+    tapStep = -period / common;
+    for (int64_t phase = 0; phase < period; ++phase) {
+        phases.push_back({{axis.input, outputsOf(phase, {0, axis.output}).last, 0, 1, inputStep}, 0});
+    }
+    // A phase's last tap reads its first input.
+    for (int64_t tap = axis.kernel; tap-- > 0;) {
+        const int64_t distance = tap * axis.dilation - axis.padBefore;
+        const int64_t phase = (distance % period + period) % period;
+        auto& [window, firstTap] = phases[phase];
+        if (window.kernel++ > 0) continue;
+        window.padBefore = (distance - phase) / period;
+        firstTap = tap;
+    }
+}
+
+PhasedAxis::Taps PhasedAxis::tapsOf(int64_t output) const {
+    const int64_t own = period == 1 ? output : output / period;
+    const auto& [window, firstTap] = phases[output - own * period];
+    const IndexRange taps = window.tapsInside(own);
+    return {window.start(own) + taps.first * inputStep, firstTap + taps.first * tapStep, taps.size()};
+}
+
+IndexRange PhasedAxis::outputsOf(int64_t phase, IndexRange outputs) const {
+    if (period == 1) return outputs;
+    return {engine::ceilDiv(outputs.first - phase, period), engine::ceilDiv(outputs.last - phase, period)};
+}
+
+IndexRange PhasedAxis::inputsOf(IndexRange outputs) const {
+    IndexRange all{whole.input, 0};
+    for (int64_t phase = 0; phase < period; ++phase) {
+        const IndexRange own = outputsOf(phase, outputs);
+        if (own.size() == 0 || phases[phase].window.kernel == 0) continue;
+        const IndexRange inputs = reachInside(phases[phase].window, own);
+        all = {std::min(all.first, inputs.first), std::max(all.last, inputs.last)};
+    }
+    return all.size() > 0 ? all : IndexRange();
 }
 
 AdjointWindows::AdjointWindows(const ConvolutionShape& shape) : rank_(shape.axes.size()) {

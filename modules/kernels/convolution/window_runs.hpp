@@ -4,6 +4,7 @@
 
 #include "core/function_ref.hpp"
 #include "kernels/convolution/convolution.hpp"
+#include "kernels/window_spans.hpp"
 
 #include <array>
 #include <span>
@@ -33,6 +34,37 @@ struct GridAxis {
 
 /// Writes, for each of these positions of a row-major grid, the sum over the axes of its index times the step.
 void gridOffsets(std::span<const GridAxis> grid, IndexRange positions, int64_t* offsets);
+
+/// An axis of a convolution as `period` plain windows. The one for phase p gives the outputs p, p + period and so on.
+/// A plain axis has one phase, and a transposed axis has one for each position within its stride.
+struct PhasedAxis {
+    /// The window's tap j is the kernel's tap firstTap + j * tapStep. A phase may have no taps.
+    struct Phase {
+        WindowAxis window;
+        int64_t firstTap;
+    };
+    /// The inputs that an output reads, inputStep apart, with their taps, tapStep apart.
+    struct Taps {
+        int64_t input;
+        int64_t tap;
+        int64_t count;
+    };
+
+    PhasedAxis() = default;
+    PhasedAxis(const WindowAxis& axis, bool transposed);
+
+    Taps tapsOf(int64_t output) const;
+    /// The outputs of a phase's window that are among these outputs of the axis.
+    IndexRange outputsOf(int64_t phase, IndexRange outputs) const;
+    /// From the first input that these outputs may read to the last. It may be empty, but is never reversed.
+    IndexRange inputsOf(IndexRange outputs) const;
+
+    WindowAxis whole{};
+    int64_t period = 1;
+    int64_t inputStep = 1;
+    int64_t tapStep = 1;
+    std::vector<Phase> phases{};
+};
 
 /// A transposed convolution, seen as the plain one whose adjoint it is: each input pixel is a window on the output.
 class AdjointWindows {

@@ -1,6 +1,7 @@
 // For a block of tiles: transform their inputs; then, for each panel of filters, do one matrix product at each of the
 // 36 points and transform the sums back. Transformed weights are four times the size of the model's. Where few tiles
 // share them, fetching that from memory takes longer than making it again, which is what the lean form does.
+// With a dilation, a tile's pixels lie that far apart: each sub-grid of the image is an undilated convolution.
 // Both forms leave to winograd_guard.hpp the tiles whose outputs would be spoiled by values outside their windows.
 
 #include "kernels/convolution/methods.hpp"
@@ -34,27 +35,47 @@ constexpr double kMargin = 1.1;
 /// Which tiles of a block are convolved directly. A block has no more tiles than this has bits.
 using TileSet = std::bitset<192>;
 
+/// The tiles along one axis. Each stretch of kOutputs dilations has a tile for each position within a dilation.
+struct TiledAxis : WindowAxis {
+    int64_t tiles() const {
+        const int64_t stretch = kOutputs * dilation;
+        return output / stretch * dilation + std::min(output % stretch, dilation);
+    }
+    int64_t firstOutputOf(int64_t tile) const {
+        return dilation == 1 ? tile * kOutputs : tile / dilation * dilation * kOutputs + tile % dilation;
+    }
+    /// How many outputs of the tile that begins at `first` exist.
+    int outputsFrom(int64_t first) const {
+        return static_cast<int>(
+            std::min<int64_t>(kOutputs, dilation == 1 ? output - first : ceilDiv(output - first, dilation)));
+    }
+    bool holdsTileAt(int64_t position) const { return position >= 0 && position + (kInputs - 1) * dilation < input; }
+};
+
 /// The tiles of the output, numbered through the batch, and their transforms.
 class Tiling {
 public:
     static bool suits(const ConvolutionShape& shape) {
         const auto fits = [](const WindowAxis& axis) {
-            return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1;
+            return axis.kernel == 3 && axis.stride == 1 && axis.dilation <= axis.input;
         };
         return shape.groups == 1 && shape.axes.size() == 2 && fits(shape.axes[0]) && fits(shape.axes[1]) &&
                Panels::layoutFor(shape.depth(), shape.filters).width > 1;
     }
 
     explicit Tiling(const ConvolutionShape& shape)
-        : rows_(shape.axes[0]),
-          columns_(shape.axes[1]),
+        : rows_{shape.axes[0]},
+          columns_{shape.axes[1]},
           strides_{shape.batchStride, shape.axisStrides[0], shape.axisStrides[1]},
           channels_(shape.channels),
           filters_(shape.filters),
-          tileRows_(ceilDiv(rows_.output, kOutputs)),
-          tileColumns_(ceilDiv(columns_.output, kOutputs)),
+          tileRows_(rows_.tiles()),
+          tileColumns_(columns_.tiles()),
           count_(shape.batch * tileRows_ * tileColumns_) {
-        for (int k = 0; k < kPoints; ++k) pixelOffsets_[k] = k / kInputs * strides_[1] + k % kInputs * strides_[2];
+        for (int k = 0; k < kPoints; ++k) {
+            pixelOffsets_[k] =
+                k / kInputs * rows_.dilation * strides_[1] + k % kInputs * columns_.dilation * strides_[2];
+        }
     }
 
     int64_t count() const { return count_; }
@@ -73,8 +94,8 @@ public:
         Corner corner = cornerOf(tiles.first);
         for (int64_t tile = 0; tile < tiles.size(); ++tile, advance(corner)) {
             InputTile window;
-            window.rows = static_cast<int>(std::min<int64_t>(kOutputs, rows_.output - corner.row));
-            window.columns = static_cast<int>(std::min<int64_t>(kOutputs, columns_.output - corner.column));
+            window.rows = rows_.outputsFrom(corner.row);
+            window.columns = columns_.outputsFrom(corner.column);
             findPixels(input, zeros, corner, window.pixels);
             visit(tile, window);
         }
@@ -86,36 +107,42 @@ public:
     /// `sums` has a row for each of the tiles, at its first point. Bit k of `skipped` is for the k-th of them.
     void transformOutputs(Rows sums, int64_t pointStride, IndexRange tiles, const TileSet& skipped, IndexRange filters,
                           const SplitEpilogue& epilogue, float* output) const {
-        const int64_t width = columns_.output;
         const Result result{output, filters_};
         Corner corner = cornerOf(tiles.first);
         for (int64_t index = 0; index < tiles.size(); ++index, advance(corner)) {
             if (skipped[static_cast<size_t>(index)]) continue;
             const int64_t pixel = pixelAt(corner);
-            const winograd::OutputTile tile{.rows = std::min<int64_t>(kOutputs, rows_.output - corner.row),
-                                            .columns = std::min<int64_t>(kOutputs, width - corner.column),
+            const winograd::OutputTile tile{.rows = rows_.outputsFrom(corner.row),
+                                            .columns = columns_.outputsFrom(corner.column),
                                             .filters = filters.size(),
-                                            .rowPixels = width,
+                                            .rowPixels = rows_.dilation * columns_.output,
+                                            .columnPixels = columns_.dilation,
                                             .result = result.from(pixel, filters.first),
                                             .epilogue = epilogue.quick.from(pixel, filters.first)};
             winograd::transformOutput(sums.from(index, 0).data, pointStride, tile);
-            for (int64_t row = 0; row < tile.rows; ++row) {
-                epilogue.finish(result, pixel + row * width, filters.first, tile.columns, tile.filters);
+            for (int64_t row = 0; epilogue.hasRest && row < tile.rows; ++row) {
+                const Result line{tile.result.from(row * tile.rowPixels, 0).data, filters_ * tile.columnPixels};
+                applyEpilogue(epilogue.rest.from(0, filters.first), {line.data, line.stride}, line, tile.columns,
+                              tile.filters);
             }
         }
     }
 
 private:
-    /// A tile's first output.
+    /// A tile's place among the tiles, and its first output.
     struct Corner {
         int64_t image;
+        int64_t tileRow;
+        int64_t tileColumn;
         int64_t row;
         int64_t column;
     };
 
     Corner cornerOf(int64_t tile) const {
         const int64_t line = tile / tileColumns_;
-        return {line / tileRows_, line % tileRows_ * kOutputs, (tile - line * tileColumns_) * kOutputs};
+        const int64_t row = line % tileRows_;
+        const int64_t column = tile - line * tileColumns_;
+        return {line / tileRows_, row, column, rows_.firstOutputOf(row), columns_.firstOutputOf(column)};
     }
 
     void findPixels(const float* input, const float* zeros, const Corner& corner,
@@ -123,12 +150,12 @@ private:
         const int64_t top = rows_.start(corner.row);
         const int64_t left = columns_.start(corner.column);
         const int64_t first = corner.image * strides_[0] + top * strides_[1] + left * strides_[2];
-        if (top >= 0 && top + kInputs <= rows_.input && left >= 0 && left + kInputs <= columns_.input) {
+        if (rows_.holdsTileAt(top) && columns_.holdsTileAt(left)) {
             for (int k = 0; k < kPoints; ++k) pixels[k] = input + first + pixelOffsets_[k];
             return;
         }
-        for (int64_t k = 0, y = top; y < top + kInputs; ++y) {
-            for (int64_t x = left; x < left + kInputs; ++x, ++k) {
+        for (int64_t k = 0, y = top; k < kPoints; y += rows_.dilation) {
+            for (int64_t x = left; x < left + kInputs * columns_.dilation; x += columns_.dilation, ++k) {
                 const bool isInside = y >= 0 && y < rows_.input && x >= 0 && x < columns_.input;
                 pixels[k] = isInside ? input + (first + pixelOffsets_[k]) : zeros;
             }
@@ -140,14 +167,16 @@ private:
     }
 
     void advance(Corner& corner) const {
-        if ((corner.column += kOutputs) < columns_.output) return;
-        corner.column = 0;
-        if ((corner.row += kOutputs) < rows_.output) return;
-        corner = {corner.image + 1, 0, 0};
+        if (++corner.tileColumn == tileColumns_) {
+            corner.tileColumn = 0;
+            if (++corner.tileRow == tileRows_) corner = {corner.image + 1, 0, 0, 0, 0};
+            corner.row = rows_.firstOutputOf(corner.tileRow);
+        }
+        corner.column = columns_.firstOutputOf(corner.tileColumn);
     }
 
-    WindowAxis rows_;
-    WindowAxis columns_;
+    TiledAxis rows_;
+    TiledAxis columns_;
     std::array<int64_t, 3> strides_;
     int64_t channels_;
     int64_t filters_;

@@ -22,16 +22,22 @@ bool isEven(const InputTile& tile, const TileEnergy& energy, int64_t channels) {
     // A finite energy also means that no value is large enough to overflow in the transforms.
     if (!std::isfinite(energy.total)) return false;
     const float least = energy.total / kMostEnergyRatio;
-    if (std::ranges::min(energy.anchors) >= least) return true;
+    // In a tile at the image's corner one pixel may lie in all the windows. An outlier there would drown the outputs
+    // that give it a small weight, so each window is judged without its largest pixel.
+    const bool sharesPixels = tile.rows <= kTaps && tile.columns <= kTaps;
+    if (!sharesPixels && std::ranges::min(energy.anchors) >= least) return true;
 
     const std::array<float, kPoints> pixels = pixelEnergies(tile, channels);
     for (int row = 0; row < tile.rows; ++row) {
         for (int column = 0; column < tile.columns; ++column) {
             float window = 0;
+            float largest = 0;
             for (int tap = 0; tap < kTaps * kTaps; ++tap) {
-                window += pixels[(row + tap / kTaps) * kInputs + column + tap % kTaps];
+                const float pixel = pixels[(row + tap / kTaps) * kInputs + column + tap % kTaps];
+                window += pixel;
+                largest = std::max(largest, pixel);
             }
-            if (window < least) return false;
+            if (window - (sharesPixels ? largest : 0) < least) return false;
         }
     }
     return true;
@@ -48,7 +54,8 @@ bool hasExactWeights(const Panels& weights) {
 
 DirectTiles::DirectTiles(const ConvolutionShape& shape)
     : channels_(shape.channels),
-      rowPixels_(shape.axes[1].output),
+      rowPixels_(shape.axes[0].dilation * shape.axes[1].output),
+      columnPixels_(shape.axes[1].dilation),
       patchFloats_(withSlack(kPoints * channels_)),
       sumStride_(engine::roundUp(shape.filters, kWidestPanel)),
       depthOffsets_(static_cast<size_t>(shape.depth())) {
@@ -75,8 +82,11 @@ void DirectTiles::run(const InputTile& tile, const Panels& weights, IndexRange p
     const int64_t first = panels.first * weights.width;
     const int64_t filters = std::min(panels.last * weights.width, weights.columns) - first;
     for (int64_t row = 0; row < tile.rows; ++row) {
-        applyEpilogue(epilogue.from(row * rowPixels_, first), {sums.from(row * tile.columns, first).data, sums.stride},
-                      result.from(row * rowPixels_, first), tile.columns, filters);
+        Epilogue own = epilogue.from(row * rowPixels_, first);
+        own.residual.stride *= columnPixels_;
+        applyEpilogue(own, {sums.from(row * tile.columns, first).data, sums.stride},
+                      {result.from(row * rowPixels_, first).data, result.stride * columnPixels_}, tile.columns,
+                      filters);
     }
 }
 

@@ -31,7 +31,9 @@ public:
 
 private:
     int64_t channels_;
+    /// As in OutputTile.
     int64_t rowPixels_;
+    int64_t columnPixels_;
     int64_t patchFloats_;
     int64_t sumStride_;
     /// Where each row of the weights finds its input, in a dense copy of the tile.

@@ -316,9 +316,12 @@ void transformOutputTile(const float* sums, int64_t pointStride, const winograd:
                 tile.add({bias, 0});
             }
             const int64_t pixel = row * output.rowPixels;
-            if (epilogue.residual.data) tile.add(epilogue.residual.from(pixel, filter), output.columns);
+            if (const Rows residual = epilogue.residual.from(pixel, filter); residual.data) {
+                tile.add({residual.data, residual.stride * output.columnPixels}, output.columns);
+            }
             tile.activate(epilogue.activation);
-            tile.store(output.result.from(pixel, filter), output.filters - filter, output.columns);
+            tile.store({output.result.from(pixel, filter).data, output.result.stride * output.columnPixels},
+                       output.filters - filter, output.columns);
         }
     }
 }

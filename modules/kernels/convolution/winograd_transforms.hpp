@@ -78,8 +78,9 @@ struct OutputTile {
     int64_t rows;
     int64_t columns;
     int64_t filters;
-    /// The pixels from one row of the image to the next.
+    /// The image's pixels from one row of the tile to the next, and from one column to the next.
     int64_t rowPixels;
+    int64_t columnPixels;
     Result result;
     /// A SplitEpilogue's quick part, with an alpha of 1.
     Epilogue epilogue;

@@ -73,8 +73,8 @@ struct Problem {
     DataType type = DataType::Float32;
 };
 
-/// Judges `count` problems on each target, with inputs in either layout, constant or run-time weights and 1 to 3
-/// threads. Returns the kernels that ran.
+/// Judges `count` problems on each target, with inputs and outputs in either layout, constant or run-time weights and
+/// 1 to 3 threads. Returns the kernels that ran.
 std::set<std::string> checkProblems(int count, const std::function<Problem()>& draw) {
     std::set<std::string> kernels;
     for (int index = 0; index < count; ++index) {
@@ -83,32 +83,37 @@ std::set<std::string> checkProblems(int count, const std::function<Problem()>& d
         const Tensor w = problem.drawWeights();
         const Tensor b = randomFlag() ? randomTensor({problem.filters * problem.conv.group}, problem.type) : Tensor();
         const Tensor expected = problem.conv(x, w, b);
+        const auto rank = static_cast<int64_t>(x.shape().size());
+        Ints toLast{0};
+        Ints toFirst{0, rank - 1};
+        for (int64_t axis = 2; axis < rank; ++axis) {
+            toLast.push_back(axis);
+            toFirst.push_back(axis - 1);
+        }
+        toLast.push_back(1);
+        const Tensor channelsLastX = reference::permuted(x, toLast);
+        const Tensor permuted = reference::permuted(expected, toLast);
         forEachSimdTarget([&] {
             const bool isChannelsLast = randomFlag();
+            const bool givesChannelsLast = randomFlag();
             const bool isConstant = randomInt(0, 3) > 0;
             const auto threads = static_cast<int>(randomInt(1, 3));
             CAPTURE(index, x, w, problem.conv.strides, problem.conv.dilations, problem.conv.pads, problem.conv.group,
-                    isChannelsLast, isConstant, threads);
-            const auto rank = static_cast<int64_t>(x.shape().size());
-            Ints toLast{0};
-            Ints toFirst{0, rank - 1};
-            for (int64_t axis = 2; axis < rank; ++axis) {
-                toLast.push_back(axis);
-                toFirst.push_back(axis - 1);
-            }
-            toLast.push_back(1);
-
+                    isChannelsLast, givesChannelsLast, isConstant, threads);
             ModelBuilder model;
             Names inputs{model.input("x", problem.type),
                          isConstant ? model.constant(w) : model.input("w", problem.type)};
             if (isChannelsLast) inputs[0] = model.node("Transpose", {inputs[0]}, {{"perm", toFirst}});
             if (!b.empty()) inputs.push_back(model.constant(b));
-            model.output(model.node(problem.conv.transposed ? "ConvTranspose" : "Conv", inputs, problem.attributes()));
+            const std::string y =
+                model.node(problem.conv.transposed ? "ConvTranspose" : "Conv", inputs, problem.attributes());
+            model.output(givesChannelsLast ? model.node("Transpose", {y}, {{"perm", toLast}}) : y);
             Net net = model.load();
             net.setNumThreads(testThreads(threads));
-            std::vector<Tensor> feeds{isChannelsLast ? reference::permuted(x, toLast) : x};
+            std::vector<Tensor> feeds{isChannelsLast ? channelsLastX : x};
             if (!isConstant) feeds.push_back(w);
-            CHECK_THAT(run(net, feeds)[0], IsCloseTo(expected, problem.type == DataType::Float32 ? kTolerance : 1e-12));
+            CHECK_THAT(run(net, feeds)[0], IsCloseTo(givesChannelsLast ? permuted : expected,
+                                                     problem.type == DataType::Float32 ? kTolerance : 1e-12));
             for (const LayerProfile& layer : net.profile()) kernels.insert(layer.kernel);
         });
     }
@@ -191,7 +196,7 @@ TEST_CASE("Transposed windows that just tile the output match the reference", "[
     });
 }
 
-TEST_CASE("Windows that are mostly padding are copied one by one", "[conv]") {
+TEST_CASE("Windows that are mostly padding are convolved tap by tap", "[conv]") {
     const auto kernels = checkProblems(8, [] {
         Problem problem(2);
         problem.channels = randomInt(1, 9);
@@ -203,7 +208,98 @@ TEST_CASE("Windows that are mostly padding are copied one by one", "[conv]") {
         problem.conv.pads = {problem.conv.dilations[0], 1'000'000'000, problem.conv.dilations[0], 1'000'000'000};
         return problem;
     });
-    CHECK(kernels.contains("direct, by patches"));
+    CHECK(kernels.contains("direct, by taps"));
+}
+
+TEST_CASE("Wide dilations on small images match the reference in every region", "[conv]") {
+    const auto kernels = checkProblems(14, [] {
+        Problem problem(static_cast<size_t>(randomChoice({1, 2, 2, 2, 3})));
+        const bool isDeep = randomInt(0, 2) == 0;
+        problem.channels = isDeep ? randomInt(90, 180) : randomInt(20, 30);
+        problem.filters = randomChoice({17, 40, 70});
+        problem.conv.group = isDeep ? 1 : randomInt(1, 2);
+        const size_t axes = problem.sizes.size();
+        for (size_t axis = 0; axis < axes; ++axis) {
+            problem.kernel[axis] = 3;
+            problem.sizes[axis] = axes == 1 ? randomInt(200, 400) : randomInt(2, axes == 3 ? 3 : isDeep ? 7 : 14);
+            problem.conv.strides[axis] = randomChoice({1, 1, 2});
+            problem.conv.dilations[axis] = randomInt(problem.sizes[axis] / 3 + 1, problem.sizes[axis] + 1);
+            problem.conv.pads[axis] = problem.conv.dilations[axis] + randomChoice({0, 0, 3});
+            problem.conv.pads[axes + axis] = problem.conv.dilations[axis];
+        }
+        return problem;
+    });
+    CHECK(kernels.contains("direct, by taps"));
+}
+
+TEST_CASE("Padding times a weight that isn't finite is NaN, though the product is skipped", "[conv]") {
+    const bool isConstant = GENERATE(false, true);
+    const reference::Convolution conv{{1, 1}, {4, 4}, {4, 4, 4, 4}};
+    const Tensor x = randomTensor({1, 24, 6, 6}, DataType::Float32, 1, 2);
+    Tensor w = randomWeights({40, 24, 3, 3}, 216);
+    // Filter 33's first tap, which is inside the image for the last two rows and columns.
+    w.data<float>()[(33 * 24 + 5) * 9] = INFINITY;
+    Tensor expected = conv(x, w, {});
+    for (int64_t pixel = 0; pixel < 36; ++pixel) {
+        if (pixel / 6 < 4 || pixel % 6 < 4) expected.data<double>()[33 * 36 + pixel] = NAN;
+    }
+    forEachSimdTarget([&] {
+        ModelBuilder model;
+        const Names inputs{model.input("x"), isConstant ? model.constant(w) : model.input("w")};
+        model.output(model.node("Conv", inputs, {{"dilations", conv.dilations}, {"pads", conv.pads}}));
+        Net net = model.load();
+        CHECK_THAT(run(net, isConstant ? std::vector{x} : std::vector{x, w})[0], IsCloseTo(expected, kTolerance));
+        CHECK(std::ranges::count(net.profile(), "direct, by taps", &LayerProfile::kernel) == 1);
+    });
+}
+
+TEST_CASE("A transposed convolution has no padding for an infinite weight to meet", "[conv]") {
+    const int64_t group = GENERATE(1, 3, 20);
+    const reference::Convolution conv{{2, 2}, {1, 1}, {0, 0, 0, 0}, group, true, {0, 0}};
+    const Tensor x = randomTensor({1, group, 9, 40}, DataType::Float32, 1, 2);
+    Tensor w = randomWeights({group, group == 3 ? 2 : 1, 4, 4}, 4);
+    w.data<float>()[0] = w.data<float>()[w.total() - 1] = INFINITY;
+    const Tensor expected = conv(x, w, {});
+    forEachSimdTarget([&] {
+        CHECK_THAT(runOperator("ConvTranspose", {x, w}, {{"strides", conv.strides}, {"group", group}}),
+                   IsCloseTo(expected, kTolerance));
+    });
+}
+
+TEST_CASE("Depthwise kernels of any size, dilated or transposed, match the reference", "[conv]") {
+    const auto kernels = checkProblems(50, [] {
+        Problem problem(static_cast<size_t>(randomChoice({1, 2, 2, 2})));
+        problem.batch = randomChoice({1, 1, 1, 2});
+        problem.conv.transposed = randomInt(0, 2) == 0;
+        problem.conv.group = randomChoice({16, 19, 32});
+        const size_t axes = problem.sizes.size();
+        for (size_t axis = 0; axis < axes; ++axis) {
+            const bool isLast = axis + 1 == axes;
+            const int64_t kernel = problem.kernel[axis] = isLast ? randomInt(2, 17) : randomChoice({1, 3, 7, 8});
+            const int64_t dilation = problem.conv.dilations[axis] = randomChoice({1, 1, 1, 2, 3, 6});
+            problem.conv.strides[axis] = randomChoice({1, 1, 2, 2, 4});
+            const int64_t reach = (kernel - 1) * dilation;
+            problem.conv.pads[axis] = reach / 2;
+            problem.conv.pads[axes + axis] = reach - reach / 2;
+            problem.sizes[axis] = axes == 1 ? randomChoice({3, 90, 1100}) : randomInt(1, isLast ? 36 : 8);
+        }
+        return problem;
+    });
+    CHECK(kernels.contains("depthwise"));
+}
+
+TEST_CASE("A large depthwise convolution is cut into bands and strips", "[conv]") {
+    checkProblems(6, [] {
+        Problem problem(2);
+        problem.batch = 1;
+        problem.conv.transposed = randomInt(0, 3) == 0;
+        problem.conv.group = 16;
+        problem.kernel = {3, 3};
+        problem.conv.pads = {1, 1, 1, 1};
+        problem.conv.strides = {randomInt(1, 2), randomInt(1, 2)};
+        problem.sizes = randomFlag() ? Ints{3, randomInt(1030, 1100)} : Ints{randomInt(66, 90), 30};
+        return problem;
+    });
 }
 
 TEST_CASE("Depthwise convolutions match the reference", "[conv]") {
@@ -249,6 +345,9 @@ TEST_CASE("Winograd's convolution stays within the tolerance of the direct one",
         problem.sizes = {randomInt(3, isDeep ? 8 : 26), randomInt(6, isDeep ? 12 : 26)};
         problem.kernel = {3, 3};
         for (int64_t& pad : problem.conv.pads) pad = randomChoice({0, 1, 1, 1, 2});
+        for (size_t axis = 0; axis < 2; ++axis) {
+            if (problem.sizes[axis] > 6) problem.conv.dilations[axis] = randomChoice({1, 1, 2, 3});
+        }
         return problem;
     });
     CHECK(kernels.contains("Winograd"));
@@ -267,6 +366,34 @@ TEST_CASE("Few filters are convolved along the last axis", "[conv]") {
         return problem;
     });
     CHECK(kernels.contains("planar"));
+}
+
+TEST_CASE("Narrow groups, plain or transposed, are convolved along the pixels in any rank", "[conv]") {
+    const auto kernels = checkProblems(50, [] {
+        const auto axes = static_cast<size_t>(randomChoice({1, 2, 2, 3}));
+        Problem problem(axes);
+        problem.conv.transposed = randomFlag();
+        problem.conv.group = randomChoice({1, 2, 9});
+        problem.channels = randomChoice({1, 2, 5});
+        problem.filters = problem.conv.group == 1 ? randomInt(1, 21) : randomInt(1, 3);
+        problem.drawWindow(axes == 3 ? 2 : 4, 3);
+        if (problem.conv.transposed && randomInt(0, 3) == 0) problem.conv.strides.back() = 4;
+        problem.sizes.back() += axes == 1 ? randomChoice({40, 900}) : randomInt(10, 40);
+        return problem;
+    });
+    CHECK(kernels.contains("planar"));
+}
+
+TEST_CASE("A convolution of one channel writes a dense result without a conversion", "[conv]") {
+    const reference::Convolution conv{{5}, {1}, {0, 0}};
+    const Tensor x = randomTensor({1, 1, 5000});
+    const Tensor w = randomWeights({43, 1, 10}, 10);
+    ModelBuilder model;
+    model.output(model.node("Conv", {model.input("x"), model.constant(w)}, {{"strides", conv.strides}}));
+    Net net = model.load();
+    CHECK_THAT(run(net, {x})[0], IsCloseTo(conv(x, w, {}), kTolerance));
+    REQUIRE(net.profile().size() == 1);
+    CHECK(net.profile()[0].type == "Conv");
 }
 
 TEST_CASE("Conv2D takes each data and weight format", "[conv]") {

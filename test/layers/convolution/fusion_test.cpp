@@ -18,14 +18,17 @@ namespace {
 struct Chain {
     explicit Chain(int64_t inputChannels) : channels(inputChannels) {}
 
-    void conv(int64_t filters, int64_t kernel, int64_t stride = 1, int64_t group = 1) {
+    void conv(int64_t filters, int64_t kernel, int64_t stride = 1, int64_t group = 1, int64_t dilation = 1) {
         const double bound =
             std::sqrt(3.0 * static_cast<double>(group) / static_cast<double>(channels * kernel * kernel));
         Names inputs{end, model.constant(randomTensor({filters, channels / group, kernel, kernel}, DataType::Float32,
                                                       -bound, bound))};
         if (randomFlag()) inputs.push_back(model.constant(randomTensor({filters})));
         end = model.node("Conv", inputs,
-                         {{"strides", Ints{stride, stride}}, {"pads", Ints(4, kernel / 2)}, {"group", group}});
+                         {{"strides", Ints{stride, stride}},
+                          {"dilations", Ints(2, dilation)},
+                          {"pads", Ints(4, kernel / 2 * dilation)},
+                          {"group", group}});
         channels = filters;
     }
 
@@ -99,6 +102,26 @@ TEST_CASE("Every kernel's epilogue gives what its followers would", "[conv][fusi
     }
     for (const char* kernel :
          {"pointwise", "direct, in bands", "Winograd", "depthwise", "planar", "transposed", "Conv+Add"}) {
+        CAPTURE(kernel);
+        CHECK(seen.contains(kernel));
+    }
+}
+
+TEST_CASE("Dilated and large kernels have the same epilogue, whichever layout they write", "[conv][fusion]") {
+    std::set<std::string> seen;
+    for (int index = 0; index < 48; ++index) {
+        const int kind = index % 4;
+        CAPTURE(index);
+        Chain chain(2);
+        chain.conv(randomChoice({32, 41}), 1);
+        const std::string residual = chain.end;
+        if (randomFlag()) chain.end = chain.model.node("Abs", {chain.end});
+        chain.conv(chain.channels, Ints{3, 3, 7, 3}[kind], 1, kind < 2 ? 1 : chain.channels, Ints{2, 9, 1, 2}[kind]);
+        for (int64_t steps = randomInt(1, 3); steps > 0; --steps) chain.follow(residual);
+        if (randomFlag()) chain.conv(17, 1, 2);
+        chain.check(randomTensor({randomInt(1, 2), 2, randomInt(13, 16), randomInt(13, 16)}), seen);
+    }
+    for (const char* kernel : {"Winograd", "direct, by taps", "depthwise", "Conv+Add"}) {
         CAPTURE(kernel);
         CHECK(seen.contains(kernel));
     }

@@ -41,18 +41,18 @@ struct Problem {
     }
 
     Tensor reference(const Tensor& x, const Tensor& w) const {
-        return reference::Convolution{{1, 1}, {1, 1}, pads}(x, w, Tensor());
+        return reference::Convolution{{1, 1}, dilations, pads}(x, w, Tensor());
     }
 
     /// Calls check(y) for each SIMD target, and notes the kernels that ran.
     void run(const Tensor& x, const Tensor& w, std::set<std::string>& kernels,
              const std::function<void(const Tensor&)>& check) const {
         forEachSimdTarget([&] {
-            CAPTURE(x, w, pads);
+            CAPTURE(x, w, pads, dilations);
             ModelBuilder model;
             const bool isConstant = randomInt(0, 3) > 0;
             const Names inputs{model.input("x"), isConstant ? model.constant(w) : model.input("w")};
-            model.output(model.node("Conv", inputs, {{"pads", pads}}));
+            model.output(model.node("Conv", inputs, {{"pads", pads}, {"dilations", dilations}}));
             Net net = model.load();
             net.setNumThreads(testThreads(randomInt(1, 3)));
             check(test::run(net, isConstant ? std::vector{x} : std::vector{x, w})[0]);
@@ -67,6 +67,7 @@ struct Problem {
     int64_t height = randomInt(6, isDeep ? 8 : 22);
     int64_t width = randomInt(6, isDeep ? 12 : 22);
     Ints pads{randomChoice({0, 1, 1, 2}), randomChoice({0, 1, 1}), randomChoice({0, 1, 1}), randomChoice({0, 1, 1, 3})};
+    Ints dilations{height > 6 ? randomChoice({1, 1, 2}) : 1, width > 6 ? randomChoice({1, 1, 2, 3}) : 1};
 };
 
 Tensor magnitudes(const Tensor& tensor) {
@@ -140,7 +141,7 @@ TEST_CASE("Tiles that are convolved directly get the same bias, residual and act
         ModelBuilder model;
         const auto convolve = [&](const Tensor& w) {
             const Names inputs{"x", model.constant(w), model.constant(randomTensor({problem.filters}))};
-            return model.node("Conv", inputs, {{"pads", problem.pads}});
+            return model.node("Conv", inputs, {{"pads", problem.pads}, {"dilations", problem.dilations}});
         };
         model.input("x");
         const std::string sum =
