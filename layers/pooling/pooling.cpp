@@ -4,6 +4,7 @@
 
 #include "core/axes.hpp"
 #include "core/device.hpp"
+#include "kernels/plane_groups.hpp"
 #include "layers/common/pooling_follower.hpp"
 #include "layers/common/slides.hpp"
 #include "layers/common/window.hpp"
@@ -14,6 +15,8 @@
 #include <cmath>
 
 #include <cstring>
+#include <optional>
+#include <utility>
 
 namespace gyre::engine {
 namespace {
@@ -38,18 +41,22 @@ public:
     MemoryShapes getMemoryShapes(const Inputs& in) const override {
         const kernels::Pooling pooling = poolingOf(in);
         const Shape shape = windowOutputShape(pooling.batch, pooling.channels, pooling.window);
-        const Strides strides = channelsLastStrides(shape);
-        return {.outputs = {{in[0].type, shape, strides},
-                            in.wantsOutput(Indices) ? TensorSpec(DataType::Int64, shape, strides) : TensorSpec()},
-                .internals = {pooling.scratchBytes(in.settings().threads)},
-                .access = {Access::ChannelsLast}};
+        const Route route = routeOf(in, pooling, shape);
+        const Strides strides = route.isDense ? denseStrides(shape) : channelsLastStrides(shape);
+        const int threads = in.settings().threads;
+        return {
+            .outputs = {{in[0].type, shape, strides},
+                        in.wantsOutput(Indices) ? TensorSpec(DataType::Int64, shape, strides) : TensorSpec()},
+            .internals = {route.pooling.scratchBytes(threads), route.groups ? route.groups->scratchBytes(threads) : 0},
+            .access = {route.isDense ? Access::Dense : Access::ChannelsLast}};
     }
 
-    void finalize(const Inputs& in, const Outputs& /*out*/) override { pooling_ = poolingOf(in); }
+    void finalize(const Inputs& in, const Outputs& out) override { route_ = routeOf(in, poolingOf(in), out[Y].shape); }
 
     void forward(const ForwardArgs& args) override {
         const auto& [in, out, internals, pool] = args;
-        kernels::pool(pooling_, in[0].data, out[Y].data, out[Indices].as<int64_t>(), internals[0], pool);
+        if (route_.groups) return poolGroups(args);
+        kernels::pool(route_.pooling, in[0].data, out[Y].data, out[Indices].as<int64_t>(), internals[Lines], pool);
         if (out.has(Indices)) numberWinners(in[0].shape, out[Indices]);
     }
 
@@ -87,6 +94,14 @@ public:
 
 private:
     enum Output { Y, Indices };
+    enum Internal { Lines, Groups };
+
+    /// What the kernel is given. A dense tensor is a batch of single planes to it, or one group of planes at a time.
+    struct Route {
+        kernels::Pooling pooling{};
+        bool isDense = false;
+        std::optional<kernels::PlaneGroups> groups{};
+    };
 
     static WindowAttributes::Has attributesAt(int opset, Kind kind) {
         if (kind == Kind::Norm) return {.dilations = opset >= 18, .ceilMode = opset >= 18};
@@ -97,6 +112,36 @@ private:
         in.expectRankAtLeast(0, 3, "[batch, channels, spatial...]");
         const Shape& shape = in[0].shape;
         return {pooling_.kind, pooling_.power, in[0].type, shape[0], shape[1], attributes_.over(spatialSizes(shape))};
+    }
+
+    static Route routeOf(const Inputs& in, kernels::Pooling pooling, const Shape& output) {
+        // Shorter rows spend most of their time starting and ending. Measured on windows from 2x2 to 5x5.
+        constexpr int64_t kShortestRowAlone = 96;
+        const TensorView& x = in[0];
+        if (x.total() == 0 || !x.isDense() || x.isChannelsLast() || in.wantsOutput(Indices) ||
+            in.settings().device != nullptr || !pooling.suitsPlanes()) {
+            return {std::move(pooling)};
+        }
+        const int64_t planes = pooling.batch * pooling.channels;
+        const int64_t outputPixels = checkedTotal(output) / planes;
+        Route route{std::move(pooling), true};
+        if (route.pooling.window.back().input < kShortestRowAlone &&
+            kernels::PlaneGroups::suits(planes, x.total() / planes, outputPixels)) {
+            route.groups.emplace(planes, x.total() / planes, outputPixels, in.settings().threads);
+        }
+        route.pooling.batch = route.groups ? 1 : planes;
+        route.pooling.channels = route.groups ? route.groups->size() : 1;
+        return route;
+    }
+
+    void poolGroups(const ForwardArgs& args) const {
+        const size_t lineBytes = route_.pooling.scratchBytes(1);
+        route_.groups->run(args.in[0].as<const float>(), args.out[Y].as<float>(), args.internals[Groups], args.pool,
+                           [&](const float* image, float* result, int worker) {
+                               std::byte* const lines =
+                                   static_cast<std::byte*>(args.internals[Lines]) + worker * lineBytes;
+                               kernels::pool(route_.pooling, image, result, nullptr, lines, ThreadPool::serial());
+                           });
     }
 
     /// Turns positions in an image into positions in the whole of X.
@@ -118,7 +163,9 @@ private:
     }
 
     WindowAttributes attributes_;
+    /// The attributes that a Pooling holds, without any sizes.
     kernels::Pooling pooling_;
+    Route route_;
     bool columnMajor_ = false;
 };
 

@@ -1,18 +1,17 @@
-// Resize and Upsample work through the output in the order of its memory, a row at a time. A row runs along the
-// innermost axis that changes, and its pixels hold whatever lies further in: the channels, where those come last.
+// Resize and Upsample: their attributes and sizes. The arithmetic is in resize_rows.
 
 #include "core/axes.hpp"
 #include "core/device.hpp"
 #include "core/memory.hpp"
 #include "core/work/elements.hpp"
 #include "kernels/copy.hpp"
+#include "layers/common/conversion_follower.hpp"
 #include "layers/indexing/slices.hpp"
 #include "layers/resampling/groups.hpp"
-#include "layers/resampling/resize_axis.hpp"
+#include "layers/resampling/resize_rows.hpp"
 #include "layers/shape/layout.hpp"
 
 #include <algorithm>
-#include <cstring>
 
 namespace gyre::engine {
 namespace {
@@ -49,43 +48,51 @@ public:
         memory.access[X] = channelsLast ? Access::ChannelsLast : Access::Dense;
         if (output.total() == 0) return memory;
         if (in[X].total() == 0) failInput("X is {}, which has nothing to resize to {}", in[X].shape, shape);
-        if (method_.interpolation != Interpolation::Nearest) {
-            const Rows rows = rowsOf(axes, channelsLast);
-            const int threads = in.settings().threads;
-            memory.internals = {TapList<double>::scratchBytes(rows.mostTaps, threads),
-                                static_cast<size_t>(rows.scratchLength * threads) * sizeof(double), widenedBytes(in[X]),
-                                widenedBytes(output)};
-        }
+        memory.internals = scratchFor(in, output, rowsFor(in, channelsLast));
         return memory;
+    }
+
+    /// Where a larger result is wanted dense, the input is converted instead.
+    bool absorb(const Inputs& in, const TensorSpec& out, const Follower& follower,
+                std::vector<size_t>& internals) override {
+        if (!makesDense(follower) || out.type != DataType::Float32 || out.total() < 2 * in[X].total()) return false;
+        const ResizeRows rows = rowsFor(in, false);
+        if (!rows.hasLongRows()) return false;
+        internals = scratchFor(in, follower.output, rows);
+        internals[DenseInput] = in[X].byteSize() + kReadableSlack;
+        toDense_.emplace(in[X], TensorSpec(in[X].type, in[X].shape));
+        return true;
     }
 
     void finalize(const Inputs& in, const Outputs& out) override {
         if (out[0].total() == 0) return;
         const std::vector<ResizeAxis> axes = resizedAxes(in);
-        rows_ = rowsOf(axes, out[0].strides != denseStrides(out[0].shape));
         convertElements(&extrapolation_, DataType::Float32, &extrapolationBits_, out[0].type, 1);
-        for (const size_t axis : rows_.order) {
-            filters_.emplace_back();
-            if (!axes[axis].changes()) continue;
-            const kernels::IndexRange inside = filters_.back().emplace(filterFor(axes[axis], in)).inside;
-            addOutside(out[0], axis, {0, inside.first});
-            addOutside(out[0], axis, {inside.last, axes[axis].output});
-        }
-        AxisFilter& along = *filters_.back();
-        floatWeights_.assign(along.weights.begin(), along.weights.end());
-        if (method_.interpolation != Interpolation::Nearest) return;
-        for (int64_t& first : along.firsts) first *= rows_.pixelLength;
+        rows_ = rowsFor(in, out[0].strides != denseStrides(out[0].shape));
+        rows_->takeFilters([&](size_t axis) {
+            AxisFilter filter = filterFor(axes[axis], in);
+            addOutside(out[0], axis, {0, filter.inside.first});
+            addOutside(out[0], axis, {filter.inside.last, axes[axis].output});
+            return filter;
+        });
     }
 
     void forward(const ForwardArgs& args) override {
+        TensorView x = args.in[X];
+        if (toDense_) {
+            toDense_->run(x.data, args.internals[DenseInput], args.pool);
+            x.data = args.internals[DenseInput];
+        }
+        const auto resize = [&](const void* input, void* output) {
+            rows_->run(input, output, args.internals, args.pool);
+        };
         if (method_.interpolation == Interpolation::Nearest) {
-            copyNearest(args);
+            resize(x.data, args.out[0].data);
         } else {
             // ONNX leaves the rounding open. Quantised models are made with ONNX Runtime, which truncates here.
             const bool truncates = method_.interpolation == Interpolation::Linear && !method_.antialias;
-            computeInFloats(args.in[X], args.out[0], args.internals[2], args.internals[3],
-                            truncates ? IntegerResults::Truncated : IntegerResults::Rounded,
-                            [&](const auto* input, auto* output) { interpolate(args, input, output); });
+            computeInFloats(x, args.out[0], args.internals[WideInput], args.internals[WideOutput],
+                            truncates ? IntegerResults::Truncated : IntegerResults::Rounded, resize);
         }
         for (const auto& [offset, fill] : outside_) fill.run(&extrapolationBits_, addressOf(args.out[0], offset));
     }
@@ -130,19 +137,8 @@ public:
 
 private:
     enum Input { X, Roi, Scales, Sizes };
+    enum Internal { WideInput = ResizeRows::InternalCount, WideOutput, DenseInput, InternalCount };
     enum class AspectPolicy { Stretch, NotLarger, NotSmaller };
-
-    struct Rows {
-        /// The axes in memory's order, as far as the one that the rows run along.
-        std::vector<size_t> order;
-        int64_t count = 1;
-        int64_t pixelLength = 1;
-        int64_t inputLength = 0;
-        int64_t outputLength = 0;
-        /// The input's rows that one of the output's may need, and a thread's room for their blend.
-        int64_t mostTaps = 1;
-        int64_t scratchLength = 0;
-    };
 
     void readAttributes(NodeReader& node) {
         method_.interpolation = node.choice<Interpolation>("mode", {"nearest", "linear", "cubic"});
@@ -252,19 +248,17 @@ private:
         }
     }
 
-    Rows rowsOf(const std::vector<ResizeAxis>& axes, bool channelsLast) const {
-        Rows rows{.order = resolveAxesOrAll({}, axes.size())};
-        if (channelsLast) std::rotate(rows.order.begin() + 1, rows.order.begin() + 2, rows.order.end());
-        for (; !axes[rows.order.back()].changes(); rows.order.pop_back())
-            rows.pixelLength *= axes[rows.order.back()].input;
-        for (const size_t axis : std::span(rows.order).first(rows.order.size() - 1)) {
-            rows.count *= axes[axis].output;
-            rows.mostTaps *= AxisFilter::tapsFor(axes[axis], method_);
-        }
-        rows.inputLength = axes[rows.order.back()].input * rows.pixelLength;
-        rows.outputLength = axes[rows.order.back()].output * rows.pixelLength;
-        rows.scratchLength = roundUp(rows.inputLength + int64_t{kReadableSlack}, 16);
-        return rows;
+    ResizeRows rowsFor(const Inputs& in, bool channelsLast) const {
+        return {resizedAxes(in), method_, in[X].type, channelsLast, in.settings().threads};
+    }
+
+    std::vector<size_t> scratchFor(const Inputs& in, const TensorSpec& output, const ResizeRows& rows) const {
+        std::vector<size_t> bytes = rows.scratchBytes(in.settings().threads);
+        bytes.resize(InternalCount);
+        if (method_.interpolation == Interpolation::Nearest) return bytes;
+        bytes[WideInput] = widenedBytes(in[X]);
+        bytes[WideOutput] = widenedBytes(output);
+        return bytes;
     }
 
     void addOutside(const TensorSpec& output, size_t axis, kernels::IndexRange range) {
@@ -276,68 +270,6 @@ private:
             kernels::StridedCopy(sizeOf(output.type), shape, filledShape(shape.size(), 0), output.strides));
     }
 
-    /// Calls `visit(filter, position, inputStride)` for each axis outside a row. One that doesn't change has no filter.
-    template <typename Visitor>
-    void forOuterAxes(const ForwardArgs& args, int64_t row, const Visitor& visit) const {
-        int64_t stride = rows_.inputLength;
-        for (size_t k = rows_.order.size() - 1; k-- > 0;) {
-            const int64_t size = args.out[0].shape[rows_.order[k]];
-            visit(filters_[k], row % size, stride);
-            row /= size;
-            stride *= args.in[X].shape[rows_.order[k]];
-        }
-    }
-
-    void copyNearest(const ForwardArgs& args) const {
-        const TensorView& output = args.out[0];
-        const size_t rowBytes = static_cast<size_t>(rows_.outputLength) * sizeOf(output.type);
-        const Slices pixels{filters_.back()->firsts, rows_.pixelLength};
-        args.pool.parallelFor(rows_.count, 0.1 * static_cast<double>(rowBytes), [&](int64_t first, int64_t last, int) {
-            int64_t previous = -1;
-            for (int64_t row = first; row < last; ++row) {
-                int64_t source = 0;
-                forOuterAxes(args, row, [&](const std::optional<AxisFilter>& filter, int64_t position, int64_t stride) {
-                    source += (filter ? filter->firsts[position] : position) * stride;
-                });
-                std::byte* target = addressOf(output, row * rows_.outputLength);
-                if (std::exchange(previous, source) == source) {
-                    std::memcpy(target, target - rowBytes, rowBytes);
-                } else {
-                    gatherSlices(pixels, output.type, addressOf(args.in[X], source), target, ThreadPool::serial());
-                }
-            }
-        });
-    }
-
-    template <typename T>
-    void interpolate(const ForwardArgs& args, const T* input, T* output) const {
-        const AxisFilter& along = *filters_.back();
-        kernels::RowFilter<T> rowFilter{along.firsts.data(), nullptr, along.taps, std::ssize(along.firsts)};
-        if constexpr (std::is_same_v<T, float>) {
-            rowFilter.weights = floatWeights_.data();
-        } else {
-            rowFilter.weights = along.weights.data();
-        }
-        const double nanosecondsEach = 0.5 * static_cast<double>(rows_.outputLength + rows_.inputLength);
-        args.pool.parallelFor(rows_.count, nanosecondsEach, [&](int64_t first, int64_t last, int worker) {
-            TapList<T> sources(args.internals[0], rows_.mostTaps, worker);
-            T* blended = static_cast<T*>(args.internals[1]) + worker * rows_.scratchLength;
-            for (int64_t row = first; row < last; ++row) {
-                sources.reset(0);
-                forOuterAxes(args, row, [&](const std::optional<AxisFilter>& filter, int64_t position, int64_t stride) {
-                    sources.spread(
-                        filter ? filter->taps : 1,
-                        [&](int64_t tap) { return (filter ? filter->firsts[position] + tap : position) * stride; },
-                        [&](int64_t tap) {
-                            return filter ? filter->weights[tap * std::ssize(filter->firsts) + position] : 1.0;
-                        });
-                });
-                kernels::blend(input, sources.taps(), blended, rows_.inputLength);
-                kernels::filterRow(blended, rowFilter, output + row * rows_.outputLength, rows_.pixelLength);
-            }
-        });
-    }
-
     Form form_;
     bool onlyEnlarges_;
     ResizeMethod method_;
@@ -346,10 +278,8 @@ private:
     AspectPolicy aspect_ = AspectPolicy::Stretch;
     float extrapolation_ = 0;
 
-    Rows rows_;
-    /// One for each of rows_.order.
-    std::vector<std::optional<AxisFilter>> filters_;
-    std::vector<float> floatWeights_;
+    std::optional<ResizeRows> rows_;
+    std::optional<kernels::StridedCopy> toDense_;
     uint64_t extrapolationBits_ = 0;
     /// The blocks of the output that a crop puts outside the input, by where they start.
     std::vector<std::pair<int64_t, kernels::StridedCopy>> outside_;

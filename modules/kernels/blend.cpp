@@ -7,7 +7,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "kernels/math-inl.hpp"
+#include "kernels/tile-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace gyre::kernels::HWY_NAMESPACE {
@@ -67,6 +67,61 @@ void filterAny(const T* source, RowFilter<T> filter, T* target, int64_t channels
     }
 }
 
+/// The vector of outputs from x on, in each row. `pick` gives one tap's pixels.
+template <int64_t TapCount, typename Pick>
+HWY_INLINE void filterVector(Rows source, const PlaneFilter& filter, int64_t x, Result target, int64_t rows,
+                             const Pick& pick) {
+    const Floats d;
+    const int64_t taps = TapCount != 0 ? TapCount : filter.taps;
+    source.data += filter.firsts[x];
+    for (int64_t row = 0; row < rows; ++row) {
+        const float* const pixels = source.from(row, 0).data;
+        Vector sum = pick(pixels);
+        if (filter.weights) {
+            sum = hn::Mul(sum, hn::LoadU(d, filter.weights + x));
+            for (int64_t tap = 1; tap < taps; ++tap) {
+                sum = hn::MulAdd(pick(pixels + tap), hn::LoadU(d, filter.weights + tap * filter.outputs + x), sum);
+            }
+        }
+        storeUpTo(sum, target.from(row, x).data, filter.outputs - x);
+    }
+}
+
+/// Unless the row shrinks greatly or runs backwards, a vector of outputs finds each tap in a few vectors of pixels.
+template <int64_t TapCount>
+void filterPlanesAny(Rows source, const PlaneFilter filter, Result target, int64_t rows) {
+    constexpr int32_t kFurthestPlace = 8 * kLanes;
+    const Floats d;
+    const hn::RebindToSigned<Floats> integers;
+    for (int64_t x = 0; x < filter.outputs; x += kLanes) {
+        const auto places = hn::Sub(hn::LoadU(integers, filter.firsts + x), hn::Set(integers, filter.firsts[x]));
+        const auto order = hn::IndicesFromVec(d, hn::And(places, hn::Set(integers, kLanes - 1)));
+        const auto lookUp = [&](const float* pixels)
+                                HWY_ATTR { return hn::TableLookupLanes(hn::LoadU(d, pixels), order); };
+        const int32_t last = filter.firsts[x + kLanes - 1] - filter.firsts[x];
+        const auto isOutside = hn::Or(hn::Lt(places, hn::Zero(integers)), hn::Gt(places, hn::Set(integers, last)));
+        if (last >= kFurthestPlace || !hn::AllFalse(integers, isOutside)) {
+            filterVector<TapCount>(source, filter, x, target, rows,
+                                   [&](const float* pixels) HWY_ATTR { return hn::GatherIndex(d, pixels, places); });
+        } else if (last < kLanes) {
+            filterVector<TapCount>(source, filter, x, target, rows, lookUp);
+        } else {
+            filterVector<TapCount>(source, filter, x, target, rows, [&](const float* pixels) HWY_ATTR {
+                Vector picked = lookUp(pixels);
+                for (int32_t first = kLanes; first <= last; first += kLanes) {
+                    const auto isEarlier = hn::RebindMask(d, hn::Lt(places, hn::Set(integers, first)));
+                    picked = hn::IfThenElse(isEarlier, picked, lookUp(pixels + first));
+                }
+                return picked;
+            });
+        }
+    }
+}
+
+void filterPlanes(Rows source, const PlaneFilter& filter, Result target, int64_t rows) {
+    (filter.taps == 2 ? filterPlanesAny<2> : filterPlanesAny<0>)(source, filter, target, rows);
+}
+
 void blendFloats(const float* source, const Taps<float>& taps, float* target, int64_t length) {
     blendAny(source, taps, target, length);
 }
@@ -84,6 +139,7 @@ namespace gyre::kernels {
 
 HWY_EXPORT(blendFloats);
 HWY_EXPORT(filterFloats);
+HWY_EXPORT(filterPlanes);
 
 void blend(const float* source, const Taps<float>& taps, float* target, int64_t length) {
     HWY_DYNAMIC_DISPATCH(blendFloats)(source, taps, target, length);
@@ -99,6 +155,10 @@ void filterRow(const float* source, const RowFilter<float>& filter, float* targe
 
 void filterRow(const double* source, const RowFilter<double>& filter, double* target, int64_t channels) {
     HWY_STATIC_DISPATCH(filterAny)<0>(source, filter, target, channels);
+}
+
+void filterRows(Rows source, const PlaneFilter& filter, Result target, int64_t rows) {
+    HWY_DYNAMIC_DISPATCH(filterPlanes)(source, filter, target, rows);
 }
 
 }  // namespace gyre::kernels

@@ -1,162 +1,36 @@
 #include "kernels/pooling.hpp"
 
-#include "kernels/simd_targets.hpp"
+#include "kernels/pooling_rows.hpp"
+#include "kernels/simd.hpp"
+#include "kernels/window_spans.hpp"
 
 #include <cmath>
 #include <limits>
-#include <span>
 
-#ifndef GYRE_KERNELS_POOLED_ROW
-#define GYRE_KERNELS_POOLED_ROW
 namespace gyre::kernels {
-
-/// A run of outputs along the last spatial axis.
-struct PooledRow {
-    /// What the sum for one of its outputs is divided by.
-    double divisor(int64_t x, IndexRange taps) const {
-        if (pooling.kind == Pooling::Kind::AverageWithPadding) return paddedRows * paddedTaps(axis, x);
-        return static_cast<double>(std::max<int64_t>(std::ssize(sourceRows) * taps.size(), 1));
-    }
-
-    /// The taps that fall on the input or its stated padding, which ceil_mode may overshoot.
-    static double paddedTaps(WindowAxis along, int64_t output) {
-        along.input += along.padBefore + along.padAfter;
-        along.padBefore = 0;
-        return static_cast<double>(along.tapsInside(output).size());
-    }
-
-    const Pooling& pooling;
-    const WindowAxis& axis;
-    const void* image;
-    /// The first pixels of the image's rows that the windows cover.
-    std::span<const int64_t> sourceRows;
-    double paddedRows;
-    void* output;
-    int64_t* winners;
-};
-
-}  // namespace gyre::kernels
-#endif
-
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/pooling.cpp"
-#include <hwy/foreach_target.h>
-#include <hwy/highway.h>
-
-#include "kernels/math-inl.hpp"
-
-HWY_BEFORE_NAMESPACE();
-namespace gyre::kernels::HWY_NAMESPACE {
-
-using Floats = hn::CappedTag<float, 16>;
-using Bytes = hn::CappedTag<uint8_t, 32>;
-
-/// Reduces the windows of a row, four vectors at a time: of one pixel if it has that many channels, else of four.
-template <class D, bool IsMax>
-class VectorPool {
-public:
-    using T = hn::TFromD<D>;
-
-    static void run(const PooledRow& row) {
-        const auto lanes = static_cast<int64_t>(hn::Lanes(D()));
-        const int64_t channels = row.pooling.channels;
-        const int64_t inFours = channels / (4 * lanes) * (4 * lanes);
-        const int64_t lastVector = (channels - 1) / lanes * lanes;
-        const WindowAxis axis = row.axis;
-        for (int64_t x = 0, pixels = 0; x < axis.output; x += pixels) {
-            const bool fourFit =
-                x + 4 <= axis.output && axis.start(x) >= 0 && axis.start(x + 3) + axis.span() <= axis.input;
-            const IndexRange taps = fourFit ? IndexRange{0, axis.kernel} : axis.tapsInside(x);
-            const int64_t first = taps.size() == 0 ? 0 : axis.start(x) + taps.first * axis.dilation;
-            const Windows windows{row,
-                                  static_cast<const T*>(row.image) + first * channels,
-                                  taps.size(),
-                                  IsMax ? 1 : static_cast<float>(row.divisor(x, taps)),
-                                  static_cast<T*>(row.output) + x * channels,
-                                  (axis.output - x) * channels};
-            // A pixel's last vector may spill into the next pixel, so it is written before that one's first.
-            pixels = fourFit && inFours == 0 ? 4 : 1;
-            for (int64_t c = lastVector; c >= inFours; c -= lanes) {
-                pixels == 4 ? reduce<4>(windows, c, axis.stride * channels, channels) : reduce<1>(windows, c, 0, 0);
-            }
-            for (int64_t c = 0; c < inFours; c += 4 * lanes) reduce<4>(windows, c, lanes, lanes);
-        }
-    }
-
-private:
-    /// From one pixel on: its first tap, and its outputs with the room that is left in the row.
-    struct Windows {
-        const PooledRow& row;
-        const T* source;
-        int64_t taps;
-        float divisor;
-        T* output;
-        int64_t room;
-    };
-
-    static HWY_INLINE hn::Vec<D> add(hn::Vec<D> result, hn::Vec<D> value) {
-        if constexpr (!IsMax) {
-            return hn::Add(result, value);
-        } else if constexpr (hwy::IsFloat<T>()) {
-            return hn::IfThenElse(hn::IsNaN(value), value, math::atLeast(result, value));
-        } else {
-            return hn::Max(result, value);
-        }
-    }
-
-    template <int Vectors>
-    static HWY_INLINE void reduce(const Windows& windows, int64_t channel, int64_t sourceStep, int64_t outputStep) {
-        using Limits = std::numeric_limits<T>;
-        const D d;
-        const int64_t channels = windows.row.pooling.channels;
-        const int64_t tapStep = windows.taps > 1 ? windows.row.axis.dilation * channels : 0;
-        const T lowest = Limits::has_infinity ? static_cast<T>(-Limits::infinity()) : Limits::min();
-        hn::Vec<D> results[Vectors];
-        for (auto& result : results) result = IsMax ? hn::Set(d, lowest) : hn::Zero(d);
-        for (const int64_t pixel : windows.row.sourceRows) {
-            const T* tap = windows.source + pixel * channels + channel;
-            for (int64_t k = 0; k < windows.taps; ++k, tap += tapStep) {
-                for (int v = 0; v < Vectors; ++v) results[v] = add(results[v], hn::LoadU(d, tap + v * sourceStep));
-            }
-        }
-#pragma GCC unroll 4
-        for (int v = 0; v < Vectors; ++v, channel += outputStep) {
-            if constexpr (!IsMax) results[v] = hn::Div(results[v], hn::Set(d, windows.divisor));
-            const auto room = static_cast<size_t>(windows.room - channel);
-            if (HWY_LIKELY(room >= hn::Lanes(d))) {
-                hn::StoreU(results[v], d, windows.output + channel);
-            } else {
-                storeFirst(results[v], d, windows.output + channel, room);
-            }
-        }
-    }
-};
-
-void poolRowInVectors(const PooledRow& row) {
-    if (row.pooling.kind != Pooling::Kind::Max) return VectorPool<Floats, false>::run(row);
-    if (row.pooling.type == DataType::Float32) return VectorPool<Floats, true>::run(row);
-    if (row.pooling.type == DataType::UInt8) return VectorPool<Bytes, true>::run(row);
-    VectorPool<hn::RebindToSigned<Bytes>, true>::run(row);
-}
-
-}  // namespace gyre::kernels::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
-
-#if HWY_ONCE
-namespace gyre::kernels {
-
-HWY_EXPORT(poolRowInVectors);
-
 namespace {
 
+using engine::ceilDiv;
+using engine::roundUp;
 using Kind = Pooling::Kind;
+
+/// The lines of a strip of columns stay in the first cache. Without lines, strips only give the threads enough tasks.
+constexpr int64_t kLineElements = 4 * 1024;
+constexpr int64_t kStripElements = 32 * 1024;
+/// Neighbouring strips both reduce the columns that they share; this keeps those a small part.
+constexpr int64_t kColumnsPerSharedColumn = 4;
+/// Short lines are pooled for several images at once, but no more than the first cache has ways.
+constexpr int64_t kMostImages = 8;
+constexpr int64_t kShortLinesElements = 1024;
+/// The flat method pools at every column, and keeps only those of the stride.
+constexpr int64_t kLongestFlatStride = 8;
 
 template <typename T>
 void poolRowByElement(const PooledRow& row) {
     const Pooling& pooling = row.pooling;
     const double lowest =
         std::is_integral_v<T> ? std::numeric_limits<T>::min() : -std::numeric_limits<double>::infinity();
-    for (int64_t x = 0, written = 0; x < row.axis.output; ++x) {
+    for (int64_t x = row.outputs.first, written = x * pooling.channels; x < row.outputs.last; ++x) {
         const IndexRange taps = row.axis.tapsInside(x);
         for (int64_t channel = 0; channel < pooling.channels; ++channel, ++written) {
             double result = pooling.kind == Kind::Max ? lowest : 0;
@@ -186,69 +60,172 @@ void poolRowByElement(const PooledRow& row) {
     }
 }
 
-/// The most rows of the image that one window covers, rounded up so that threads share no cache line.
+/// The most rows of the image that one window covers.
 int64_t mostSourceRows(const Pooling& pooling) {
     int64_t rows = 1;
     for (size_t axis = 0; axis + 1 < pooling.window.size(); ++axis) {
         rows *= std::clamp<int64_t>(pooling.window[axis].input, 1, pooling.window[axis].kernel);
     }
-    return engine::roundUp(rows, 8);
+    return rows;
+}
+
+bool hasVectorKernel(const Pooling& pooling) { return pooling.kind != Kind::Norm && pooling.type != DataType::Float64; }
+
+PoolingMethod methodFor(const Pooling& pooling, int64_t channels) {
+    if (!hasVectorKernel(pooling)) return PoolingMethod::Direct;
+    const WindowAxis& axis = pooling.window.back();
+    const bool isMostlyPadding = axis.reach({0, axis.output}).size() > 4 * axis.input + kMostPooledLanes;
+    if (pooling.type == DataType::Float32 && !isMostlyPadding) {
+        if (channels == 1 && axis.stride <= kLongestFlatStride) return PoolingMethod::Flat;
+        if (channels == 1 && axis.dilation == 1) return PoolingMethod::Folded;
+        if (axis.stride == 1 && 2 * channels <= vectorLanes()) return PoolingMethod::Flat;
+    }
+    // Counted in loads for each output. Storing a line and loading it again is worth a few.
+    constexpr double kLoadsPerLine = 2;
+    const auto rows = static_cast<double>(mostSourceRows(pooling));
+    const auto taps = static_cast<double>(std::min(axis.kernel, axis.input));
+    const double columns = static_cast<double>(axis.input) / static_cast<double>(std::max<int64_t>(axis.output, 1));
+    return rows * columns + taps + kLoadsPerLine < rows * taps ? PoolingMethod::Separable : PoolingMethod::Direct;
+}
+
+bool padsLines(PoolingMethod method) { return method == PoolingMethod::Flat || method == PoolingMethod::Folded; }
+
+/// How the rows are cut into strips, and how a thread's scratch memory is divided.
+struct RowPlan {
+    explicit RowPlan(const Pooling& pooling) : method(methodFor(pooling, pooling.channels)) {
+        const WindowAxis& axis = pooling.window.back();
+        const int64_t channels = std::max<int64_t>(pooling.channels, 1);
+        const int64_t outputs = std::max<int64_t>(axis.output, 1);
+        const bool hasLines = method != PoolingMethod::Direct;
+        const int64_t widest =
+            std::max({(hasLines ? kLineElements : kStripElements) / channels / axis.stride,
+                      hasLines ? kColumnsPerSharedColumn * (axis.span() / axis.stride) : 0, int64_t{4}});
+        strips = ceilDiv(outputs, widest);
+        stripColumns = ceilDiv(outputs, strips);
+        strips = ceilDiv(outputs, stripColumns);
+
+        // Each part ends with room for two vectors, and threads share no cache line.
+        const auto bytesFor = [](int64_t elements) {
+            return roundUp((elements + 2 * kMostPooledLanes) * int64_t{sizeof(float)}, 64);
+        };
+        const int64_t reach = axis.reach({0, stripColumns}).size();
+        threadBytes = countsOffset = linesOffset = roundUp(mostSourceRows(pooling) * int64_t{sizeof(int64_t)}, 64);
+        if (padsLines(method)) {
+            images = std::clamp<int64_t>(kShortLinesElements / (reach * channels), 1, kMostImages);
+            linesOffset += bytesFor(stripColumns * channels);
+            threadBytes = linesOffset + 2 * bytesFor((images * reach + kLongestFlatStride * vectorLanes()) * channels);
+        } else if (hasLines) {
+            threadBytes += bytesFor(std::min(reach, axis.input) * channels);
+        }
+    }
+
+    PoolingMethod method;
+    int64_t strips;
+    int64_t stripColumns;
+    int64_t images = 1;
+    /// The list of source rows comes first.
+    int64_t countsOffset;
+    int64_t linesOffset;
+    int64_t threadBytes;
+};
+
+/// For PooledRow::countedTaps.
+void countTaps(const Pooling& pooling, IndexRange outputs, float* counts) {
+    const WindowAxis& last = pooling.window.back();
+    const WindowAxis axis = pooling.kind == Kind::AverageWithPadding ? PooledRow::withPadding(last) : last;
+    for (int64_t x = outputs.first, end = 0; x < outputs.last; x = end) {
+        end = std::min(outputs.last, endOfSameTaps(axis, x));
+        const auto taps = static_cast<float>(std::max<int64_t>(axis.tapsInside(x).size(), 1));
+        counts = std::fill_n(counts, (end - x) * pooling.channels, taps);
+    }
+    std::fill_n(counts, kMostPooledLanes, 1.0f);
+}
+
+/// Sets the row's sourceRows, which it lists in `rows`, and its countedRows. `index` is its number in the image.
+void findSourceRows(PooledRow& row, int64_t index, int64_t* rows) {
+    const std::vector<WindowAxis>& window = row.pooling.window;
+    int64_t count = 1;
+    int64_t pixelStride = window.back().input;
+    double paddedRows = 1;
+    rows[0] = 0;
+    // Each axis, from the inside out, repeats the list of rows once for each of its taps.
+    for (size_t k = window.size() - 1; k-- > 0; pixelStride *= window[k].input) {
+        const WindowAxis& axis = window[k];
+        const int64_t position = k == 0 ? index : index % axis.output;
+        if (k > 0) index /= axis.output;
+        const IndexRange taps = axis.tapsInside(position);
+        for (int64_t tap = taps.size(); tap-- > 0;) {
+            const int64_t shift = (axis.start(position) + (taps.first + tap) * axis.dilation) * pixelStride;
+            for (int64_t j = 0; j < count; ++j) rows[tap * count + j] = rows[j] + shift;
+        }
+        count *= taps.size();
+        paddedRows *= static_cast<double>(PooledRow::withPadding(axis).tapsInside(position).size());
+    }
+    row.sourceRows = {rows, static_cast<size_t>(count)};
+    row.countedRows =
+        row.pooling.kind == Kind::AverageWithPadding ? paddedRows : static_cast<double>(std::max<int64_t>(count, 1));
 }
 
 }  // namespace
 
 size_t Pooling::scratchBytes(int threads) const {
-    return static_cast<size_t>(mostSourceRows(*this) * threads) * sizeof(int64_t);
+    return static_cast<size_t>(engine::checkedMultiply(RowPlan(*this).threadBytes, threads));
 }
+
+bool Pooling::suitsPlanes() const { return padsLines(methodFor(*this, 1)); }
 
 void pool(const Pooling& pooling, const void* input, void* output, int64_t* winners, void* scratch,
           engine::ThreadPool& threads) {
     const WindowAxis& last = pooling.window.back();
-    const std::span outerAxes(pooling.window.data(), pooling.window.size() - 1);
     int64_t rowsPerImage = 1;
     int64_t imageLength = last.input * pooling.channels;
-    for (const WindowAxis& axis : outerAxes) {
+    for (const WindowAxis& axis : std::span(pooling.window).first(pooling.window.size() - 1)) {
         rowsPerImage *= axis.output;
         imageLength *= axis.input;
     }
     const int64_t rowLength = last.output * pooling.channels;
     const auto elementSize = static_cast<int64_t>(sizeOf(pooling.type));
-    const bool inVectors = winners == nullptr && pooling.kind != Kind::Norm && pooling.type != DataType::Float64;
-    const auto poolRow = inVectors ? HWY_DYNAMIC_DISPATCH(poolRowInVectors)
+    const bool inVectors = winners == nullptr && hasVectorKernel(pooling);
+    const auto poolRow = inVectors ? poolInVectors
                                    : engine::visitType<float, double, int8_t, uint8_t>(
                                          pooling.type, []<typename T>(T) { return &poolRowByElement<T>; });
+    const RowPlan plan(pooling);
+    const int64_t images = inVectors ? plan.images : 1;
+    const int64_t groups = ceilDiv(pooling.batch, images);
 
-    const double nanosecondsEach = (inVectors ? 0.1 : 2) * static_cast<double>(rowLength) *
-                                   static_cast<double>(last.kernel) * static_cast<double>(outerAxes.size() + 1);
-    threads.parallelFor(pooling.batch * rowsPerImage, nanosecondsEach, [&](int64_t first, int64_t end, int worker) {
-        int64_t* const rows = static_cast<int64_t*>(scratch) + worker * mostSourceRows(pooling);
-        for (int64_t index = first; index < end; ++index) {
-            // Each axis, from the inside out, repeats the list of rows once for each of its taps.
-            int64_t count = 1, remaining = index, pixelStride = last.input;
-            double paddedRows = 1;
-            rows[0] = 0;
-            for (auto axis = outerAxes.rbegin(); axis != outerAxes.rend(); ++axis) {
-                const int64_t position = remaining % axis->output;
-                const IndexRange taps = axis->tapsInside(position);
-                for (int64_t tap = taps.size(); tap-- > 0;) {
-                    const int64_t shift = (axis->start(position) + (taps.first + tap) * axis->dilation) * pixelStride;
-                    for (int64_t k = 0; k < count; ++k) rows[tap * count + k] = rows[k] + shift;
+    const auto loads = static_cast<double>(mostSourceRows(pooling) * std::min(last.stride, last.input) + last.kernel);
+    const double nanosecondsEach =
+        (inVectors ? 0.05 : 2) * static_cast<double>(images * plan.stripColumns * pooling.channels) * loads;
+    threads.parallelFor(
+        plan.strips * groups * rowsPerImage, nanosecondsEach, [&](int64_t first, int64_t end, int worker) {
+            std::byte* const own = static_cast<std::byte*>(scratch) + worker * plan.threadBytes;
+            auto* const counts = reinterpret_cast<float*>(own + plan.countsOffset);
+            PooledRow row{.pooling = pooling,
+                          .axis = last,
+                          .method = plan.method,
+                          .scratch = own + plan.linesOffset,
+                          .imageLength = imageLength,
+                          .outputLength = rowsPerImage * rowLength,
+                          .countedTaps = counts};
+            for (int64_t part = first / rowsPerImage; part * rowsPerImage < end; ++part) {
+                const IndexRange columns = blockOf(part / groups, plan.stripColumns, last.output);
+                if (std::exchange(row.outputs, columns).last != columns.last && padsLines(plan.method) &&
+                    pooling.kind != Kind::Max) {
+                    countTaps(pooling, columns, counts);
                 }
-                count *= taps.size();
-                paddedRows *= PooledRow::paddedTaps(*axis, position);
-                remaining /= axis->output;
-                pixelStride *= axis->input;
+                const IndexRange some = blockOf(part % groups, images, pooling.batch);
+                row.images = some.size();
+                row.image = static_cast<const std::byte*>(input) + some.first * imageLength * elementSize;
+                const int64_t lastRow = std::min(end - part * rowsPerImage, rowsPerImage);
+                for (int64_t index = std::max<int64_t>(first - part * rowsPerImage, 0); index < lastRow; ++index) {
+                    const int64_t offset = (some.first * rowsPerImage + index) * rowLength;
+                    row.output = static_cast<std::byte*>(output) + offset * elementSize;
+                    row.winners = winners != nullptr ? winners + offset : nullptr;
+                    findSourceRows(row, index, reinterpret_cast<int64_t*>(own));
+                    poolRow(row);
+                }
             }
-            poolRow({.pooling = pooling,
-                     .axis = last,
-                     .image = static_cast<const std::byte*>(input) + remaining * imageLength * elementSize,
-                     .sourceRows = {rows, static_cast<size_t>(count)},
-                     .paddedRows = paddedRows,
-                     .output = static_cast<std::byte*>(output) + index * rowLength * elementSize,
-                     .winners = winners != nullptr ? winners + index * rowLength : nullptr});
-        }
-    });
+        });
 }
 
 }  // namespace gyre::kernels
-#endif

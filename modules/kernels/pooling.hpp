@@ -1,6 +1,6 @@
 #pragma once
 
-// Pooling over channels-last tensors with any number of spatial axes.
+// Pooling over channels-last tensors with any number of spatial axes. A dense tensor is a batch of one-channel images.
 
 #include "core/thread_pool.hpp"
 #include "core/types.hpp"
@@ -15,6 +15,8 @@ struct Pooling {
 
     /// The scratch memory that pool() needs.
     size_t scratchBytes(int threads) const;
+    /// Whether images of one channel would be pooled with vectors along their rows.
+    bool suitsPlanes() const;
 
     Kind kind = Kind::Max;
     /// The p of a norm.

@@ -93,6 +93,50 @@ TEST_CASE("AveragePool and LpPool match their formulas", "[pooling]") {
     });
 }
 
+/// A window of up to 20 taps along the last axis, on rows that are long enough for vectors and for several strips.
+RandomWindow largeWindow(int64_t longestRow) {
+    RandomWindow window(randomInt(1, 2));
+    const size_t axes = window.kernel.size();
+    for (size_t axis = 0; axis < axes; ++axis) {
+        const bool isLast = axis + 1 == axes;
+        const int64_t kernel = window.kernel[axis] = randomInt(2, isLast && axes == 1 ? 20 : 7);
+        const int64_t stride = window.strides[axis] = isLast ? randomChoice({1, 1, 1, 2, 3, 9}) : randomInt(1, 2);
+        window.pads[axis] = randomInt(0, kernel - 1);
+        window.pads[axes + axis] = randomInt(0, kernel - 1);
+        const int64_t span = (kernel - 1) * window.dilations[axis] + 1;
+        window.image[axis] = span + (isLast ? randomInt(0, axes == 1 ? longestRow : 45) : randomInt(0, 2));
+        window.output[axis] = (window.image[axis] + window.pads[axis] + window.pads[axes + axis] - span) / stride + 1;
+    }
+    return window;
+}
+
+TEST_CASE("Large windows on long rows are pooled right in every layout", "[pooling]") {
+    for (int trial = 0; trial < 36; ++trial) {
+        const DataType type = trial % 9 == 0 ? DataType::Int8 : DataType::Float32;
+        const bool isMax = type == DataType::Int8 || trial % 2 == 0;
+        const int countsPadding = trial % 4 == 1 ? 1 : 0;
+        RandomPool pool(type);
+        pool.roundsUp = false;
+        pool.channels = randomChoice({1, 3, 5, 18});
+        pool.window = largeWindow(5000 / pool.channels);
+        pool.input = randomTensor(RandomWindow::shapeOf(2, pool.channels, pool.window.image), type, -100, 100);
+        if (type == DataType::Float32) pool.input.data<float>()[randomInt(0, pool.input.total() - 1)] = NAN;
+        CAPTURE(pool.input, pool.window.kernel, pool.window.strides, pool.window.dilations, pool.window.pads, isMax);
+        const Tensor expected = pool.expected(isMax ? type : DataType::Float64, [&](const Taps& taps) {
+            if (isMax) return std::isnan(taps.sum) ? taps.sum : taps.largest;
+            return taps.sum / (countsPadding == 1 ? taps.padded : taps.inside);
+        });
+        forEachSimdTarget([&] {
+            if (isMax) {
+                CHECK_THAT(pool.run("MaxPool")[0], IsEqualTo(expected));
+            } else {
+                CHECK_THAT(pool.run("AveragePool", {{"count_include_pad", countsPadding}})[0],
+                           IsCloseTo(expected, 1e-5));
+            }
+        });
+    }
+}
+
 TEST_CASE("MaxPool keeps NaN and minus infinity", "[pooling]") {
     forEachSimdTarget([] {
         for (const size_t outputs : {1, 2}) {

@@ -85,6 +85,27 @@ TEST_CASE("Resize matches interpolation along one axis after another", "[resize]
     });
 }
 
+TEST_CASE("Resize filters long rows of many planes, at any scale", "[resize]") {
+    for (int trial = 0; trial < 30; ++trial) {
+        const PlainResize plain;
+        const int64_t width = 4 * randomInt(2, 30);
+        const Tensor input = randomTensor({1, randomChoice({1, 3, 11, 19}), 2, width});
+        const int64_t size =
+            plain.mode == "nearest" ? width * randomChoice({1, 2, 8, 16}) / 4 : randomInt(2, 3 * width);
+        const Tensor want = plain.along(plain.along(input, 3, size), 2, randomChoice({2, 4}));
+        CAPTURE(input, want, plain.mode, plain.coordinates, plain.antialias, plain.excludeOutside);
+        const Attributes attributes = {{"mode", plain.mode},
+                                       {"coordinate_transformation_mode", plain.coordinates},
+                                       {"antialias", plain.antialias},
+                                       {"exclude_outside", plain.excludeOutside}};
+        const Tensor sizes = ints({want.shape().begin(), want.shape().end()});
+        forEachSimdTarget([&] {
+            CHECK_THAT(runInRandomLayouts({"Resize", {input, {}, {}, sizes}, attributes, 18})[0],
+                       IsCloseTo(want, 1e-5));
+        });
+    }
+}
+
 TEST_CASE("Threads share a large Resize", "[resize]") {
     const std::string mode = GENERATE("nearest", "linear");
     NodeCase node{"Resize", {randomTensor({1, 9, 61, 60}), {}, floats({4}, {1, 1, 3, 2})}, {{"mode", mode}}};
