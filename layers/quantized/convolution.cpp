@@ -17,13 +17,16 @@ namespace {
 
 class IntegerConvLayer final : public Layer {
 public:
-    IntegerConvLayer(NodeReader& node, const ProductInputs& at)
+    /// With `mayBeSeparate` the node can have the attribute `separate_axes`, for batches of streams. Its one value,
+    /// [0], quantises each image by a range of its own.
+    IntegerConvLayer(NodeReader& node, const ProductInputs& at, bool mayBeSeparate = false)
         : at_(at.givenBy(node)),
           attributes_(node, {}),
           groups_(node.integer("group", 1)),
           weights_(at_.b),
           epilogue_(at_) {
         if (groups_ < 1) failModel("group is {}, expected 1 or more", groups_);
+        isSeparate_ = mayBeSeparate && !node.ints("separate_axes").empty();
     }
 
     MemoryShapes getMemoryShapes(const Inputs& in) const override {
@@ -76,21 +79,9 @@ public:
     }
 
     void forward(const ForwardArgs& args) override {
-        const Inputs& in = args.in;
-        const TensorView& x = in[at_.a.values];
-        auto* bytes = at_.isDynamic(in) ? static_cast<uint8_t*>(args.internals[Quantized]) : x.as<uint8_t>();
-        const Quantization form = at_.isDynamic(in)
-                                      ? kernels::quantizeDynamically(x.as<float>(), bytes, x.total(), args.pool)
-                                      : at_.a.form(in);
-        const std::span scales(static_cast<float*>(args.internals[Scales]), static_cast<size_t>(args.out[0].shape[1]));
-        epilogue_.writeScales(in, form.scale, 0, 1, scales);
-        kernels::IntegerConvolutionArgs work{.input = bytes,
-                                             .zeroPoint = form.zeroPoint + (form.type == DataType::Int8 ? 128 : 0),
-                                             .weights = weights_.panels(in, args.internals[Weights]),
-                                             .epilogue = epilogue_.bind(in, args.out[0], scales),
-                                             .scratch = args.internals[Kernel]};
-        work.epilogue.bias = in[at_.bias].as<int32_t>();
-        if (method_) std::visit([&](const auto& method) { method.run(work, args.pool); }, *method_);
+        const kernels::BytePanels panels = weights_.panels(args.in, args.internals[Weights]);
+        const int64_t parts = isSeparate_ ? args.out[0].shape[0] : 1;
+        for (int64_t part = 0; part < parts; ++part) convolve(args, panels, part, parts);
     }
 
     std::string kernelName() const override {
@@ -107,6 +98,7 @@ public:
     AxisMap describeAxes(const Inputs& in, const Outputs& /*out*/) const override {
         AxisMap axes = attributes_.describeAxes(windowOf(in));
         sumOverChannels(axes, at_.b.values, 1);
+        if (isSeparate_) return {.inputs = {{0}}, .outputs = {{0}}};
         if (at_.isDynamic(in)) axes.kind = RangeFitting();
         if (in.has(at_.a.zeroPoint)) {
             if (!in.isKnown(at_.a.zeroPoint)) axes.windows.clear();
@@ -120,13 +112,34 @@ private:
     using Convolution = kernels::IntegerConvolutionShape;
     using Method = std::variant<kernels::IntegerDirect, kernels::IntegerDepthwise>;
 
+    /// One of `parts` equal parts of the batch.
+    void convolve(const ForwardArgs& args, const kernels::BytePanels& panels, int64_t part, int64_t parts) const {
+        const auto& [in, out, internals, pool] = args;
+        const TensorView& x = in[at_.a.values];
+        const int64_t count = x.total() / parts, filters = out[0].shape[1];
+        auto* bytes = at_.isDynamic(in) ? static_cast<uint8_t*>(internals[Quantized]) : x.as<uint8_t>();
+        const Quantization form = at_.isDynamic(in)
+                                      ? kernels::quantizeDynamically(x.as<float>() + part * count, bytes, count, pool)
+                                      : at_.a.form(in);
+        const std::span scales(static_cast<float*>(internals[Scales]), static_cast<size_t>(filters));
+        epilogue_.writeScales(in, form.scale, 0, 1, scales);
+        kernels::IntegerConvolutionArgs work{
+            .input = bytes,
+            .zeroPoint = form.zeroPoint + (form.type == DataType::Int8 ? 128 : 0),
+            .weights = panels,
+            .epilogue = epilogue_.bind(in, out[0], scales, out[0].total() / filters / parts * part),
+            .scratch = internals[Kernel]};
+        work.epilogue.bias = in[at_.bias].as<int32_t>();
+        if (method_) std::visit([&](const auto& method) { method.run(work, args.pool); }, *method_);
+    }
+
     Window windowOf(const Inputs& in) const {
         return attributes_.over(spatialSizes(in[at_.a.values].shape), spatialSizes(in[at_.b.values].shape));
     }
 
     Convolution convolutionOf(const Inputs& in) const {
         const TensorSpec& x = in[at_.a.values];
-        return {.batch = x.shape[0],
+        return {.batch = isSeparate_ ? 1 : x.shape[0],
                 .channels = x.shape[1],
                 .filters = in[at_.b.values].shape[0],
                 .groups = groups_,
@@ -149,6 +162,7 @@ private:
     ProductInputs at_;
     WindowAttributes attributes_;
     int64_t groups_;
+    bool isSeparate_ = false;
     ByteWeights weights_;
     ProductEpilogue epilogue_;
     std::optional<Method> method_;
@@ -165,7 +179,7 @@ void registerIntegerConvolutionLayers(Registry& registry) {
                                     .inputs = "x w w_scale w_zero_point?",
                                     .types = kFloat32,
                                     .domain = kInternalDomain},
-                                   ProductInputs{.a = {0}, .b = operandAt(1)});
+                                   ProductInputs{.a = {0}, .b = operandAt(1)}, true);
     registry.add<IntegerConvLayer>(
         {.name = "QuantizedConv", .inputs = kQuantizedProductSignature, .types = kBytes, .domain = kInternalDomain},
         kLinearInputs);

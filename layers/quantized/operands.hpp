@@ -5,7 +5,6 @@
 #include "core/registry.hpp"
 #include "kernels/quantized.hpp"
 
-#include <memory>
 #include <optional>
 
 namespace gyre::engine {
@@ -53,51 +52,5 @@ struct ParameterSteps {
     int64_t perMatrix = 0;
     int64_t perItem = 0;
 };
-
-/// Where the matrices [depth, columns] of a product's right-hand side lie. A depth is a tap and a channel.
-struct IntegerLayout {
-    int64_t depth() const { return taps * channels; }
-    /// Depths are paired within runs, which lie without gaps on the left-hand side. An odd run is filled up with 0.
-    int64_t pairs() const { return depth() == 0 ? 0 : depth() / runLength * ceilDiv(runLength, 2); }
-    int64_t packedLength() const {
-        return checkedMultiply(roundUp(columns, kernels::kIntegerPanelColumns), 2 * pairs());
-    }
-
-    int64_t matrices = 1;
-    int64_t matrixStride = 0;
-    int64_t columns = 0;
-    int64_t columnStride = 1;
-    int64_t channels = 0;
-    int64_t channelStride = 1;
-    int64_t taps = 1;
-    int64_t runLength = channels;
-    ParameterSteps zeroPoints{};
-};
-
-/// A right-hand side, less its zero points, in panels: packed once where both are known, and otherwise on each call.
-class IntegerWeights {
-public:
-    explicit IntegerWeights(const Operand& operand) : operand_(operand) {}
-
-    /// Appends its scratch memory to the internals, and sets its access.
-    void plan(const Inputs& in, const IntegerLayout& layout, MemoryShapes& memory) const;
-    void prepare(const Inputs& in, const IntegerLayout& layout);
-    /// The first matrix. The others follow layout().packedLength() apart.
-    const int16_t* panels(const Inputs& in, void* scratch) const;
-
-    const IntegerLayout& layout() const { return layout_; }
-
-private:
-    struct Packed;
-
-    bool isKnown(const Inputs& in) const;
-
-    Operand operand_;
-    IntegerLayout layout_;
-    std::shared_ptr<const Packed> packed_;
-};
-
-/// 0, step, 2 * step ...
-std::vector<int64_t> evenOffsets(const Inputs& in, int64_t count, int64_t step);
 
 }  // namespace gyre::engine

@@ -12,14 +12,16 @@
 namespace gyre::engine {
 namespace {
 
-/// Which of Gemm's attributes an operator has. With all of them it takes only matrices.
-enum class GemmAttributes { None, TransposeB, All };
+/// The attributes that an operator has. With Gemm's it takes only matrices. `separate_axes`, for batches of streams,
+/// lists the axes of A along which each position is quantised by a range of its own.
+enum class Has { Nothing, TransposeB, GemmAttributes, SeparateAxes };
 
 class IntegerMatMulLayer final : public Layer {
 public:
-    IntegerMatMulLayer(NodeReader& node, const ProductInputs& at, GemmAttributes has)
-        : at_(at.givenBy(node)), isGemm_(has == GemmAttributes::All), weights_(at_.b), epilogue_(at_) {
-        if (has != GemmAttributes::None) transposeB_ = node.flag("transB");
+    IntegerMatMulLayer(NodeReader& node, const ProductInputs& at, Has has)
+        : at_(at.givenBy(node)), isGemm_(has == Has::GemmAttributes), weights_(at_.b), epilogue_(at_) {
+        if (has == Has::SeparateAxes) separateAxes_ = node.ints("separate_axes");
+        if (has == Has::TransposeB || isGemm_) transposeB_ = node.flag("transB");
         if (!isGemm_) return;
         alpha_ = node.number("alpha", 1);
         transposeA_ = node.flag("transA");
@@ -42,9 +44,13 @@ public:
         if (in[at_.b.values].rank() > 1) shape.push_back(sizes.columns);
         const TensorSpec& a = in[at_.a.values];
         const size_t columnBytes = static_cast<size_t>(sizes.columns) * sizeof(float);
-        MemoryShapes memory{.outputs = {{at_.resultType(in), shape}},
-                            .internals = {isStaged(a) ? static_cast<size_t>(a.total()) : 0, columnBytes, columnBytes},
-                            .inPlaceInputs = ProductEpilogue::inPlaceInputs(in)};
+        MemoryShapes memory{
+            .outputs = {{at_.resultType(in), shape}},
+            .internals = {isStaged(a) ? static_cast<size_t>(a.total()) : 0, columnBytes, columnBytes,
+                          separateAxes_.empty()
+                              ? 0
+                              : 4 * sizeof(float) * static_cast<size_t>(totalOf(a.shape, 0, a.rank() - 1))},
+            .inPlaceInputs = ProductEpilogue::inPlaceInputs(in)};
         weights_.plan(in, layoutOf(sizes), memory);
         return memory;
     }
@@ -72,7 +78,8 @@ public:
         const kernels::BytePanels panels = weights_.panels(in, internals[Weights]);
         const TensorView& values = in[at_.a.values];
         auto* bytes = isStaged(values) ? static_cast<uint8_t*>(internals[Staged]) : values.as<uint8_t>();
-        const Quantization staged = stage(values, bytes, pool);
+        const RowForm own = separateAxes_.empty() ? RowForm() : quantizeSeparately(values, bytes, internals[RowForms]);
+        const Quantization staged = separateAxes_.empty() ? stage(values, bytes, pool) : Quantization();
         const std::span scales(static_cast<float*>(internals[Scales]), static_cast<size_t>(sizes_.columns));
         // Rows that differ in their scale, zero point or bias are products of their own.
         const bool biasHasRows = in[at_.bias].rank() == 2 && in[at_.bias].shape[0] > 1;
@@ -89,6 +96,8 @@ public:
                 epilogue_.writeScales(in, aScale, sizes_.bScales.at(b, 0), sizes_.bScales.perItem, scales);
                 kernels::IntegerEpilogue epilogue = epilogue_.bind(in, out[0], scales, matrix * rows + row);
                 epilogue.bias = biasOf(in[at_.bias], biasHasRows ? row : 0, static_cast<int32_t*>(internals[Biases]));
+                epilogue.rowScales = own.scales;
+                epilogue.rowZeroPoints = own.zeroPoints;
                 kernels::gemm({bytes + (a * rows + row) * depth, depth}, rowsAtOnce, zeroPoint, panels.advanced(b),
                               epilogue, pool);
             }
@@ -109,13 +118,21 @@ public:
         axes.inputs[at_.a.values] = left;
         if (!transposeB_) axes.inputs[at_.b.values] = right;
         if (in.has(at_.bias)) axes.inputs[at_.bias] = broadcastLabels(in[at_.bias].rank(), rank);
-        if (at_.isDynamic(in)) axes.kind = RangeFitting();
+        if (at_.isDynamic(in) && separateAxes_.empty()) axes.kind = RangeFitting();
+        for (size_t axis = 0; !separateAxes_.empty() && axis < left.size(); ++axis) {
+            if (!isSeparate(axis)) axes.inputs[at_.a.values][axis] = kMixed;
+        }
         const bool isPerTensor = in[at_.a.scale].total() == 1 && in[at_.a.zeroPoint].total() == 1;
         return isPerTensor ? axes : AxisMap();
     }
 
 private:
-    enum Internal { Staged, Scales, Biases, Weights };
+    enum Internal { Staged, Scales, Biases, RowForms, Weights };
+
+    struct RowForm {
+        float* scales = nullptr;
+        int32_t* zeroPoints = nullptr;
+    };
 
     struct Sizes {
         Shape batch, aBatch, bBatch;
@@ -127,6 +144,7 @@ private:
         for (const size_t index : {at_.a.values, at_.b.values}) {
             isGemm_ ? in.expectRank(index, 2) : in.expectRankAtLeast(index, 1);
         }
+        if (!separateAxes_.empty()) in.expectRank(at_.b.values, 2);
         const Shape& aShape = in[at_.a.values].shape;
         const Shape& bShape = in[at_.b.values].shape;
         const Shape a = aShape.size() == 1 ? Shape{1, aShape[0]} : transposeA_ ? Shape{aShape[1], aShape[0]} : aShape;
@@ -186,6 +204,32 @@ private:
         return {.zeroPoint = 128};
     }
 
+    bool isSeparate(size_t axis) const { return std::ranges::count(separateAxes_, static_cast<int64_t>(axis)) > 0; }
+
+    /// Quantises the rows of A that agree along the separate axes by one range.
+    RowForm quantizeSeparately(const TensorView& a, uint8_t* bytes, void* scratch) const {
+        const int64_t rows = sizes_.rows, depth = sizes_.depth;
+        const Shape shape = axesOf(a.shape, 0, a.rank() - 1);
+        // The bounds of a range lie at the first of its rows.
+        Strides steps = denseStrides(shape);
+        for (size_t axis = 0; axis < shape.size(); ++axis) steps[axis] *= isSeparate(axis) ? 2 : 0;
+        auto* bounds = static_cast<float*>(scratch);
+        const RowForm forms{bounds + 2 * rows, static_cast<int32_t*>(scratch) + 3 * rows};
+        std::fill_n(bounds, 2 * rows, 0.0F);
+        Shape position = filledShape(shape.size(), 0);
+        for (int64_t row = 0; row < rows; ++row, advance(position, shape)) {
+            float* range = bounds + offsetOf(position, steps);
+            kernels::widenRange(a.as<float>() + row * depth, depth, range[0], range[1]);
+        }
+        for (int64_t row = 0; row < rows; ++row, advance(position, shape)) {
+            const Quantization form = kernels::fitUInt8(bounds + offsetOf(position, steps), 2);
+            kernels::quantize(a.as<float>() + row * depth, form, bytes + row * depth, depth);
+            forms.scales[row] = form.scale;
+            forms.zeroPoints[row] = form.zeroPoint;
+        }
+        return forms;
+    }
+
     /// That row of C, with an element for each column. Null without a C.
     const int32_t* biasOf(const TensorView& c, int64_t row, int32_t* scratch) const {
         if (!c.present()) return nullptr;
@@ -199,6 +243,7 @@ private:
     float alpha_ = 1;
     bool transposeA_ = false;
     bool transposeB_ = false;
+    std::vector<int64_t> separateAxes_;
     ByteWeights weights_;
     ProductEpilogue epilogue_;
     Sizes sizes_;
@@ -207,22 +252,24 @@ private:
 }  // namespace
 
 void registerIntegerProductLayers(Registry& registry) {
-    const auto addMatMul = [&](const OperatorInfo& info, const ProductInputs& at,
-                               GemmAttributes has = GemmAttributes::None) {
+    const auto addMatMul = [&](const OperatorInfo& info, const ProductInputs& at, Has has = Has::Nothing) {
         registry.add<IntegerMatMulLayer>(info, at, has);
     };
     addMatMul(
         {.name = "QuantizedMatMul", .inputs = kQuantizedProductSignature, .types = kBytes, .domain = kInternalDomain},
-        kLinearInputs, GemmAttributes::TransposeB);
+        kLinearInputs, Has::TransposeB);
     addMatMul({"MatMulInteger", "A B a_zero_point? b_zero_point?", "Y", kBytes, 10}, kIntegerInputs);
     addMatMul({"QLinearMatMul", "a a_scale a_zero_point b b_scale b_zero_point y_scale y_zero_point", "y", kBytes, 10},
               kLinearInputs);
     addMatMul(microsoftOperator("QGemm", "A a_scale a_zero_point B b_scale b_zero_point C? y_scale? y_zero_point?"),
-              {.a = operandAt(0), .b = operandAt(3), .y = {kNoInput, 7, 8}, .bias = 6}, GemmAttributes::All);
+              {.a = operandAt(0), .b = operandAt(3), .y = {kNoInput, 7, 8}, .bias = 6}, Has::GemmAttributes);
     addMatMul(microsoftOperator("MatMulIntegerToFloat", "A B a_scale b_scale a_zero_point? b_zero_point? bias?"),
               {.a = {0, 2, 4}, .b = {1, 3, 5}, .realBias = 6});
-    addMatMul(microsoftOperator("DynamicQuantizeMatMul", "A B b_scale b_zero_point? bias?", kFloat32),
-              {.a = {0}, .b = operandAt(1), .realBias = 4});
+    OperatorInfo dynamic = microsoftOperator("DynamicQuantizeMatMul", "A B b_scale b_zero_point? bias?", kFloat32);
+    constexpr ProductInputs kDynamicInputs{.a = {0}, .b = operandAt(1), .realBias = 4};
+    addMatMul(dynamic, kDynamicInputs);
+    dynamic.domain = kInternalDomain;
+    addMatMul(dynamic, kDynamicInputs, Has::SeparateAxes);
 }
 
 }  // namespace gyre::engine

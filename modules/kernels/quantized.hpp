@@ -1,6 +1,6 @@
 #pragma once
 
-// Arithmetic on quantised numbers, where q stands for (q - zeroPoint) * scale. Sums are exact in int32. Results round
+// Arithmetic on quantised numbers, where q stands for (q - zeroPoint) * scale. Results round
 // to the nearest, ties to even, and saturate; NaN gives the lowest. A vector may be loaded whole at the end of an
 // array.
 
@@ -25,6 +25,8 @@ void dequantize(const void* quantized, const Quantization& form, float* values, 
 
 /// The uint8 form whose range just holds these values and 0, as DynamicQuantizeLinear chooses it.
 Quantization fitUInt8(const float* values, int64_t count);
+/// Widens [lowest, highest] to hold the values. It ignores NaN.
+void widenRange(const float* values, int64_t count, float& lowest, float& highest);
 /// Fits that form and quantises to it, on several threads where that pays.
 Quantization quantizeDynamically(const float* values, uint8_t* quantized, int64_t count, engine::ThreadPool& pool);
 
@@ -82,9 +84,6 @@ void sumColumns(const void* quantized, const Quantization& form, int64_t rows, i
 /// or 1.
 void combineScales(float a, const float* b, int64_t step, float result, float* factors, int64_t count);
 
-/// Subtracts the zero point from 8-bit numbers, as products need them.
-void center(const void* quantized, const Quantization& form, int16_t* centered, int64_t count);
-
 struct QuantizedOperand {
     const void* data;
     Quantization form;
@@ -93,36 +92,5 @@ struct QuantizedOperand {
 /// result = a * b, for one 8-bit type. `result` may be either operand.
 void multiplyBytes(const QuantizedOperand& a, const QuantizedOperand& b, const Quantization& form, void* result,
                    int64_t count);
-
-/// The right-hand side of a product is packed in panels of this many columns. Depths come in pairs, which one
-/// instruction multiplies and adds: a panel is int16 [pairs, kIntegerPanelColumns, 2].
-inline constexpr int64_t kIntegerPanelColumns = 16;
-
-/// sum[row, column] = bias[column] + the products of a row of A and a column of B.
-struct IntegerProduct {
-    /// Pair p of a row is the two numbers from a[rowOffsets[row] + pairOffsets[p]] on.
-    const int16_t* a = nullptr;
-    const int64_t* rowOffsets = nullptr;
-    const int64_t* pairOffsets = nullptr;
-    int64_t rows = 0;
-    int64_t pairs = 0;
-    /// Column c reads A from c places further on, and has 0 as the second of each pair.
-    bool depthwise = false;
-
-    const int16_t* panels = nullptr;
-    int64_t columns = 0;
-    const int32_t* bias = nullptr;
-
-    /// By `resultType`, a result is the sum itself (int32), sum * scales[column] + realBias[column] (float32), or
-    /// sum * scales[column] + zeroPoint (8 bits).
-    DataType resultType = DataType::Int32;
-    const float* scales = nullptr;
-    const float* realBias = nullptr;
-    int32_t zeroPoint = 0;
-    void* result = nullptr;
-    int64_t resultStride = 0;
-};
-
-void multiplyIntegers(const IntegerProduct& product, engine::ThreadPool& pool);
 
 }  // namespace gyre::kernels

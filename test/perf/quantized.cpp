@@ -14,6 +14,7 @@
 #include <algorithm>
 #include <chrono>
 #include <exception>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -21,9 +22,8 @@ namespace {
 
 using gyre::kernels::DotPath;
 
-/// The median, with inputs of zeros in which each free size is 1.
-double millisecondsOf(const std::string& path, int threads) {
-    using Clock = std::chrono::steady_clock;
+/// With inputs of zeros, in which each free size is 1.
+gyre::Net load(const std::string& path, int threads) {
     gyre::Net net = gyre::readNetFromONNX(path);
     net.setNumThreads(threads);
     for (const auto& input : net.inputs()) {
@@ -31,30 +31,48 @@ double millisecondsOf(const std::string& path, int threads) {
         for (int64_t& size : shape) size = std::max<int64_t>(size, 1);
         net.setInput(gyre::Tensor(input.type, shape), input.name);
     }
+    return net;
+}
+
+/// Of a second run, which finds the caches as a steady one does.
+double millisecondsOf(gyre::Net& net) {
     net.forward();
-    std::vector<double> times;
-    for (const auto end = Clock::now() + std::chrono::milliseconds(150); Clock::now() < end || times.size() < 5;) {
-        const auto start = Clock::now();
-        net.forward();
-        times.push_back(std::chrono::duration<double, std::milli>(Clock::now() - start).count());
-    }
+    const auto start = std::chrono::steady_clock::now();
+    net.forward();
+    return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
+}
+
+double medianOf(std::vector<double> times) {
     std::ranges::sort(times);
     return times[times.size() / 2];
+}
+
+/// The forms take turns, because a shared machine's speed drifts.
+void compareOnTarget(gyre::Net quantized, gyre::Net real) {
+    constexpr int kRounds = 7;
+    std::vector<double> realTimes;
+    std::map<DotPath, std::vector<double>> times;
+    for (int round = 0; round < kRounds; ++round) {
+        for (const DotPath path : {DotPath::Wide, DotPath::Pairs, DotPath::Fused}) {
+            gyre::kernels::limitDotPath(path);
+            if (gyre::kernels::chooseDotPath(true) == path) times[path].push_back(millisecondsOf(quantized));
+        }
+        realTimes.push_back(millisecondsOf(real));
+    }
+    const double reference = medianOf(realTimes);
+    fmt::print("float32 {:.2f} ms", reference);
+    for (const auto& [path, own] : times) {
+        fmt::print("   {} {:.2f} ms ({:.2f}x)", nameOf(path), medianOf(own), reference / medianOf(own));
+    }
+    fmt::print("\n");
 }
 
 void compare(const std::string& quantized, const std::string& real, int threads) {
     for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
         if (target == HWY_SCALAR || target == HWY_EMU128) continue;
         hwy::SetSupportedTargetsForTest(target);
-        const double reference = millisecondsOf(real, threads);
-        fmt::print("{:6} float32 {:.2f} ms", hwy::TargetName(target), reference);
-        for (const DotPath path : {DotPath::Fused, DotPath::Pairs, DotPath::Wide}) {
-            gyre::kernels::limitDotPath(path);
-            if (gyre::kernels::chooseDotPath(true) != path) continue;
-            const double time = millisecondsOf(quantized, threads);
-            fmt::print("   {} {:.2f} ms ({:.2f}x)", nameOf(path), time, reference / time);
-        }
-        fmt::print("\n");
+        fmt::print("{:6} ", hwy::TargetName(target));
+        compareOnTarget(load(quantized, threads), load(real, threads));
     }
 }
 

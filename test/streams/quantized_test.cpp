@@ -108,7 +108,8 @@ TEST_CASE("A stream names the layers that quantise each chunk by its own range",
 }
 
 TEST_CASE("Streams don't share a range of quantisation", "[streams]") {
-    const bool isRecurrent = GENERATE(true, false);
+    const std::string op = GENERATE("LSTM", "MatMul", "MatMulInteger", "ConvInteger");
+    const int64_t steps = GENERATE(1, 2);
     const int64_t samples = GENERATE(1, 2);
     ModelBuilder model;
     model.input("x", DataType::Float32, Shape{-1, -1, 4});
@@ -117,9 +118,17 @@ TEST_CASE("Streams don't share a range of quantisation", "[streams]") {
     };
     const std::string scale = model.constant(floats({1}, {kWeightScale}));
     const std::string zero = model.constant(Tensor(DataType::Int8, {1}));
-    if (isRecurrent) {
+    if (op == "LSTM") {
         model.output(model.node("com.microsoft::DynamicQuantizeLSTM", {"x", bytes({1, 4, 16}), bytes({1, 4, 16}), "",
                                                                        "", "", "", "", scale, zero, scale, zero}));
+    } else if (op.ends_with("Integer")) {
+        const bool isConv = op == "ConvInteger";
+        const std::string x = isConv ? model.node("Transpose", {"x"}, {{"perm", Ints{1, 2, 0}}}) : "x";
+        const Names q = model.nodeWithOutputs(3, "DynamicQuantizeLinear", {x});
+        const std::string sums = model.node(op, {q[0], bytes(isConv ? Shape{4, 4, 1} : Shape{4, 4}), q[2]});
+        std::string y = model.node("Mul", {model.node("Cast", {sums}, {{"to", 1}}), model.node("Mul", {q[1], scale})});
+        if (isConv) y = model.node("Transpose", {y}, {{"perm", Ints{2, 0, 1}}});
+        model.output(Cell{"GRU"}.add(model, y, 4, 4));
     } else {
         const std::string product = model.node("com.microsoft::DynamicQuantizeMatMul", {"x", bytes({4, 4}), scale});
         model.output(Cell{"GRU"}.add(model, product, 4, 4));
@@ -129,14 +138,14 @@ TEST_CASE("Streams don't share a range of quantisation", "[streams]") {
     for (int k = 0; k < 2; ++k) streams.push_back(net.openStream());
     Stream alone = net.openStream();
     for (int round = 0; round < 3; ++round) {
-        const std::vector<Tensor> frames = {randomTensor({2, samples, 4}),
-                                            randomTensor({2, samples, 4}, DataType::Float32, -99, 99)};
-        CHECK_THAT(Stream::stepTogether(addressesOf(streams), frames)[0], IsCloseTo(alone.step(frames[0]), 1e-6));
+        const std::vector<Tensor> frames = {randomTensor({steps, samples, 4}, DataType::Float32, -99, 99),
+                                            randomTensor({steps, samples, 4})};
+        CHECK_THAT(Stream::stepTogether(addressesOf(streams), frames)[1], IsCloseTo(alone.step(frames[1]), 1e-6));
     }
-    // The LSTM can take a range for each sample, so streams of one sample share a batch all the same.
-    const std::string obstacle = streams[0].batchObstacle();
-    CHECK(
-        (isRecurrent && samples == 1 ? obstacle.empty() : obstacle.find("quantises by a range") != std::string::npos));
+    // The layers can take a range for each sample, so streams of one sample share a batch all the same.
+    CAPTURE(op, steps, samples, streams[0].batchObstacle());
+    CHECK(streams[0].batchObstacle().empty() == (samples == 1));
+    if (samples > 1 && steps > 1) CHECK(streams[0].batchObstacle().find("quantises by a range") != std::string::npos);
 }
 
 TEST_CASE("Integers whose scale changes with each chunk are refused", "[streams]") {
@@ -144,6 +153,30 @@ TEST_CASE("Integers whose scale changes with each chunk are refused", "[streams]
     model.model.namedNode("bytes", "DynamicQuantizeLinear", {"x"}, {model.value = "q", "scale", "zero"});
     const Net net = model.then("Cast", {}, {{"to", 1}}).recur().load();
     CHECK_REFUSED(net.openStream().step(randomSequence(2)), UnsupportedError, "DynamicQuantizeLinear 'bytes'");
+}
+
+TEST_CASE("A QDQ model rounds in chunks just as it does whole", "[streams]") {
+    SequenceModel model;
+    ModelBuilder& graph = model.model;
+    // With these scales many results lie so near a tie that float32 and integer arithmetic would part ways.
+    const auto round = [&](float scale) {
+        const Names form = {graph.constant(scalar(scale)), graph.constant(scalar(int8_t{-7}))};
+        return model.then("QuantizeLinear", form).then("DequantizeLinear", form).value;
+    };
+    const std::string shortcut = round(0.03F);
+    const std::string weights = graph.node(
+        "DequantizeLinear",
+        {graph.constant(randomTensor({kChannels, kChannels, 3}, DataType::Int8, -3, 3)), graph.constant(scalar(0.1F))});
+    model.then("Conv", {weights}, {{"pads", Ints{1, 1}}});
+    round(0.03F);
+    model.then("Add", {shortcut});
+    round(0.06F);
+    Net net = model.load();
+    const Tensor sequence = randomSequence(200);
+    const Tensor whole = run(net, {sequence})[0];
+    CHECK_THAT(streamChunks(net, cutAlong(sequence, 2, 5), true), IsEqualTo(whole));
+    net.enablePass("qdq", false);
+    CHECK_THAT(run(net, {sequence})[0], !IsEqualTo(whole));
 }
 
 TEST_CASE("A statically quantised recurrent model streams exactly", "[streams]") {

@@ -20,14 +20,15 @@ HWY_INLINE Vector scaled(const int32_t* sums, const float* scales) {
 }
 
 /// `reals` has the layout of the sums, and is filled to whole vectors.
-void scaleBlock(const SumBlock block, const float* scales, float* reals) {
+void scaleBlock(const SumBlock block, const float* scales, const float* rowScales, float* reals) {
     for (int64_t k = 0; k < block.columns; k += kLanes) {
         // Whatever lies past the scales might be subnormal, and so slow.
         const auto inside = hn::FirstN(Floats(), static_cast<size_t>(std::min(kLanes, block.columns - k)));
         const Vector factors = hn::IfThenElseZero(inside, hn::LoadU(Floats(), scales + k));
-        for (int64_t at = k; at < block.rows * SumBlock::kStride; at += SumBlock::kStride) {
+        for (int64_t row = 0, at = k; row < block.rows; ++row, at += SumBlock::kStride) {
             const Vector sums = hn::ConvertTo(Floats(), hn::Load(Integers(), block.sums + at));
-            hn::Store(hn::Mul(sums, factors), Floats(), reals + at);
+            const Vector own = rowScales ? hn::Mul(hn::Set(Floats(), rowScales[block.row + row]), factors) : factors;
+            hn::Store(hn::Mul(sums, own), Floats(), reals + at);
         }
     }
 }
@@ -73,7 +74,7 @@ namespace {
 constexpr int64_t kBlockElements = SumBlock::kMaxRows * SumBlock::kStride;
 
 void computeReals(const IntegerEpilogue& epilogue, const SumBlock& block, float* scratch, Result result) {
-    HWY_DYNAMIC_DISPATCH(scaleBlock)(block, epilogue.scales + block.column, scratch);
+    HWY_DYNAMIC_DISPATCH(scaleBlock)(block, epilogue.scales + block.column, epilogue.rowScales, scratch);
     applyEpilogue(epilogue.real.from(block.row, block.column), {scratch, SumBlock::kStride}, result, block.rows,
                   block.columns);
 }

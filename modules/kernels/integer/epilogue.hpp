@@ -30,6 +30,10 @@ struct IntegerEpilogue {
 
     const int32_t* bias = nullptr;
     const float* scales = nullptr;
+    /// For a matrix product whose rows each have a form of their own: what to add to A's zero point, and for the real
+    /// results a factor of the scales.
+    const int32_t* rowZeroPoints = nullptr;
+    const float* rowScales = nullptr;
     /// For 8 bits it is used only with `quantizeBy`.
     Epilogue real{};
     std::optional<float> quantizeBy{};

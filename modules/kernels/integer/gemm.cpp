@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <numeric>
 #include <type_traits>
 #include <utility>
 
@@ -23,6 +22,7 @@ constexpr int64_t kStride = SumBlock::kStride;
 constexpr int kMostRows = kLanes > 1 ? 6 : 2;
 constexpr int kMostVectors = 4;
 /// A panel is multiplied this many quads at a time, while the next such block is prefetched.
+/// 144 quads are 36 KB. A 3x3 window of 64 channels is one block, and starting and storing a tile costs 2% of it.
 constexpr int64_t kQuadsPerBlock = 144;
 /// The rows whose sums are finished together. It is a multiple of every tile's height but 5.
 constexpr int64_t kGroupRows = 24;
@@ -34,22 +34,16 @@ constexpr auto kEveryFourth = [] {
     return offsets;
 }();
 
-constexpr auto kEveryQuad = [] {
-    std::array<uint8_t, kQuadsPerBlock> numbers{};
-    std::iota(numbers.begin(), numbers.end(), 0);
-    return numbers;
-}();
-
 /// sums = start + a @ b, for some rows, some quads and up to a panel's columns.
 struct BlockProduct {
     const uint8_t* a = nullptr;
     const int64_t* rowOffsets = nullptr;
     const int64_t* quadOffsets = nullptr;
     int64_t quads = 0;
-    /// The numbers of the `quads` quads to take. The fused tiles ignore it, and take the first ones.
-    const uint8_t* selection = kEveryQuad.data();
     const int8_t* b = nullptr;
+    /// Where the quads of B lie. The fused tiles take them in order, and the others by the table.
     int64_t bStride = 0;
+    const int64_t* bOffsets = nullptr;
     /// A stride of 0 repeats one row.
     const int32_t* start = nullptr;
     int64_t startStride = 0;
@@ -60,7 +54,7 @@ struct BlockProduct {
 };
 
 template <class SomeDot>
-constexpr bool kSelects = GYRE_DOT_X86 && !std::is_same_v<SomeDot, Dot<DotPath::Fused>>;
+constexpr bool kReadsTable = GYRE_DOT_X86 && !std::is_same_v<SomeDot, Dot<DotPath::Fused>>;
 
 /// `tiles` tiles, one below the other, from that row and column of the block.
 template <class Dot, int kRows, int kVectors>
@@ -80,12 +74,9 @@ void multiplyTiles(BlockProduct& product, int64_t firstRow, int64_t column, int6
         }
         const int8_t* const panel = product.b + 4 * column;
         const int64_t* const offsets = product.quadOffsets;
-        const uint8_t* const selection = product.selection;
-        const int64_t quads = product.quads;
-        int64_t step = 0;
-        do {
-            const int64_t quad = kSelects<Dot> ? selection[step] : step;
-            const int8_t* b = panel + quad * bStride;
+        const int64_t* const bOffsets = product.bOffsets;
+        for (int64_t quad = 0, quads = product.quads; quad < quads; ++quad) {
+            const int8_t* b = panel + (kReadsTable<Dot> ? bOffsets[quad] : quad * bStride);
             typename Dot::Weights weights[kVectors];
             GYRE_UNROLLED for (int v = 0; v < kVectors; ++v) weights[v] = Dot::weights(loadQuads(b + 4 * kLanes * v));
             GYRE_UNROLLED for (int row = 0; row < kRows; ++row) {
@@ -96,7 +87,7 @@ void multiplyTiles(BlockProduct& product, int64_t firstRow, int64_t column, int6
             }
             __builtin_prefetch(reinterpret_cast<const void*>(upcoming), 0, 2);
             upcoming += upcomingStep;
-        } while (++step != quads);
+        }
         int32_t* target = product.sums + firstRow * kStride + column;
         GYRE_UNROLLED for (int row = 0; row < kRows; ++row) {
             GYRE_UNROLLED for (int v = 0; v < kVectors; ++v) {
@@ -115,6 +106,7 @@ struct TileSet {
     std::array<std::array<Loop, kMostRows + 1>, kMostVectors> loops;
     std::array<int, kMostVectors> tallest;
     int32_t inputShift;
+    bool readsTable;
 };
 
 template <class Dot>
@@ -131,7 +123,8 @@ template <class Dot, int... kIndices>
 constexpr TileSet makeTileSet(std::integer_sequence<int, kIndices...>) {
     return {{loopsByRows<Dot, kIndices + 1>(std::make_integer_sequence<int, tallestTile<Dot>(kIndices + 1)>())...},
             {tallestTile<Dot>(kIndices + 1)...},
-            Dot::kInputShift};
+            Dot::kInputShift,
+            kReadsTable<Dot>};
 }
 
 template <class Dot>
@@ -160,22 +153,6 @@ const TileSet* tileSetOf(DotPath path) {
     return set;
 }
 
-/// The quads of a block, with the narrow ones first. Trained weights of 8 bits are mostly small, so that most of their
-/// quads can take the path of pairs even where the whole matrix can't.
-struct SortedQuads {
-    void sort(const uint8_t* isNarrow, int64_t quads) {
-        narrow = 0;
-        for (int64_t quad = 0; quad < quads; ++quad) {
-            // Without a branch: of the two places that are written, the wrong one is written again later.
-            numbers[narrow] = numbers[quads - 1 - (quad - narrow)] = static_cast<uint8_t>(quad);
-            narrow += isNarrow[quad];
-        }
-    }
-
-    std::array<uint8_t, kQuadsPerBlock> numbers;
-    int64_t narrow = 0;
-};
-
 class RowMultiplier {
 public:
     RowMultiplier(const GatheredBytes& a, const BytePanels& b)
@@ -191,7 +168,8 @@ public:
         for (int64_t block = 0; block < blocks_; ++block) {
             BlockProduct product = productOf(block, b_.panel(panel), b_.strideOf(panel));
             const bool isLast = block + 1 == blocks_;
-            if (&narrowSet_ != &set_) sorted_.sort(b_.narrowQuads(panel) + quadsOf(block).first, product.quads);
+            const int64_t narrow =
+                &narrowSet_ == &set_ ? 0 : sortQuads(product, b_.narrowQuads(panel) + quadsOf(block).first);
             aimPrefetch(product, columns, !isLast || panel + 1 < b_.count());
             for (int64_t row = 0, rows = 0; row < a_.count; row += rows) {
                 // The last group takes what would be too few rows for a group of their own.
@@ -200,14 +178,13 @@ public:
                 product.sums = &sums_[blocks_ > 1 ? row * kStride : 0];
                 product.start = block == 0 ? start.data() : product.sums;
                 product.startStride = block == 0 ? 0 : kStride;
-                if (product.quads > 0) {
-                    multiplyGroup(product, rows, columns);
-                } else {
-                    for (int64_t k = 0; k < rows; ++k) std::copy_n(start.data(), kStride, product.sums + k * kStride);
-                }
+                multiplyGroup(product, narrow, rows, columns);
                 if (!isLast) continue;
                 const SumBlock sums{product.sums, firstRow + row, column, rows, columns};
-                if (b_.zeroPoints()) subtractZeroPoints(sums, b_.zeroPoints() + panel * BytePanels::kWidth, row);
+                const int64_t own = panel * BytePanels::kWidth;
+                if (b_.zeroPoints()) subtractProducts(sums, &rowSums_[row], b_.zeroPoints() + own);
+                if (epilogue.rowZeroPoints)
+                    subtractProducts(sums, epilogue.rowZeroPoints + sums.row, b_.columnSums() + own);
                 finishSums(epilogue, sums);
             }
         }
@@ -216,28 +193,46 @@ public:
 private:
     IndexRange quadsOf(int64_t block) const { return IndexRange{0, b_.quads()}.part(block, blocks_); }
 
-    void multiplyGroup(BlockProduct& product, int64_t rows, int64_t columns) const {
-        if (sorted_.narrow == 0) return multiplyBlock(set_, product, rows, columns);
+    /// Puts the block's narrow quads first, and counts them. Trained weights of 8 bits are mostly small, so most of
+    /// their quads can take the path of pairs even where the whole matrix can't.
+    int64_t sortQuads(BlockProduct& product, const uint8_t* isNarrow) {
+        int64_t narrow = 0;
+        for (int64_t quad = 0; quad < product.quads; ++quad) {
+            const int64_t place = isNarrow[quad] != 0 ? narrow : product.quads - 1 - (quad - narrow);
+            sortedOffsets_[place] = product.quadOffsets[quad];
+            bOffsets_[place] = quad * product.bStride;
+            narrow += isNarrow[quad];
+        }
+        product.quadOffsets = sortedOffsets_.data();
+        return narrow;
+    }
+
+    void multiplyGroup(BlockProduct& product, int64_t narrow, int64_t rows, int64_t columns) const {
+        if (narrow == 0) return multiplyBlock(set_, product, rows, columns);
         BlockProduct part = product;
-        part.selection = sorted_.numbers.data();
-        part.quads = sorted_.narrow;
+        part.quads = narrow;
         multiplyBlock(narrowSet_, part, rows, columns);
-        part.selection += part.quads;
-        part.quads = product.quads - part.quads;
+        part.quadOffsets += narrow;
+        part.bOffsets += narrow;
+        part.quads = product.quads - narrow;
         part.start = part.sums;
         part.startStride = kStride;
         if (part.quads > 0) multiplyBlock(set_, part, rows, columns);
         product.upcoming = part.upcoming;
     }
 
-    BlockProduct productOf(int64_t block, const int8_t* panel, int64_t stride) const {
+    BlockProduct productOf(int64_t block, const int8_t* panel, int64_t stride) {
         const IndexRange quads = quadsOf(block);
+        if (set_.readsTable) {
+            for (int64_t quad = 0; quad < quads.size(); ++quad) bOffsets_[quad] = quad * stride;
+        }
         return {.a = a_.quadOffsets ? a_.data : a_.data + 4 * quads.first,
                 .rowOffsets = a_.rowOffsets,
                 .quadOffsets = a_.quadOffsets ? a_.quadOffsets + quads.first : kEveryFourth.data(),
                 .quads = quads.size(),
                 .b = panel + quads.first * stride,
-                .bStride = stride};
+                .bStride = stride,
+                .bOffsets = bOffsets_.data()};
     }
 
     /// Spreads the lines of the next block over the steps of this one.
@@ -264,20 +259,21 @@ private:
         for (int64_t row = 0; row < a_.count; ++row) rowSums_[row] = sums_[row * kStride];
     }
 
-    void subtractZeroPoints(const SumBlock block, const int32_t* zeroPoints, int64_t firstRow) const {
+    static void subtractProducts(const SumBlock block, const int32_t* byRow, const int32_t* byColumn) {
         const Integers d;
         for (int64_t row = 0; row < block.rows; ++row) {
-            const IntegerVector rowSum = hn::Set(d, rowSums_[firstRow + row]);
+            const IntegerVector factor = hn::Set(d, byRow[row]);
             int32_t* sums = block.sums + row * kStride;
             for (int64_t k = 0; k < block.columns; k += kLanes) {
-                hn::Store(hn::Sub(hn::Load(d, sums + k), hn::Mul(rowSum, hn::LoadU(d, zeroPoints + k))), d, sums + k);
+                hn::Store(hn::Sub(hn::Load(d, sums + k), hn::Mul(factor, hn::LoadU(d, byColumn + k))), d, sums + k);
             }
         }
     }
 
     alignas(64) std::array<int32_t, GatheredBytes::kMaxCount * kStride> sums_;
     std::array<int32_t, GatheredBytes::kMaxCount> rowSums_;
-    SortedQuads sorted_;
+    std::array<int64_t, kQuadsPerBlock> sortedOffsets_;
+    std::array<int64_t, kQuadsPerBlock> bOffsets_;
     /// The tiles that suit all of B, and those that suit its narrow quads.
     const TileSet& set_;
     const TileSet& narrowSet_;

@@ -36,10 +36,29 @@ void checkCarriedNames(const Graph& graph, const std::vector<std::string>& named
     }
 }
 
+constexpr auto foldNothing = [](const Node& /*node*/, size_t /*memoryLimit*/) { return std::vector<WeightPtr>(); };
+
+bool fitsRange(const Node& node) {
+    return node.is("DynamicQuantizeLSTM", kMicrosoftDomain) || node.is("DynamicQuantizeMatMul", kMicrosoftDomain) ||
+           node.is("DynamicQuantizeConv", kInternalDomain);
+}
+
+/// For a node of which fitsRange holds: the axes of size 1 of its input along which it could take separate ranges.
+std::vector<int64_t> separableAxes(const Node& node, const ModelFacts& facts) {
+    const Shape& x = facts.shape(node.inputs[0]);
+    const bool isProduct = node.is("DynamicQuantizeMatMul", kMicrosoftDomain);
+    if (isProduct && facts.shape(node.inputs[1]).size() != 2) return {};
+    const size_t sampleAxis = node.is("DynamicQuantizeLSTM", kMicrosoftDomain) ? 1 : 0;
+    std::vector<int64_t> axes;
+    for (size_t axis = 0; axis + 1 < x.size(); ++axis) {
+        if (x[axis] == 1 && (isProduct || axis == sampleAxis)) axes.push_back(static_cast<int64_t>(axis));
+    }
+    return axes;
+}
+
 /// The model in the form in which the tracer can follow it, whatever passes are switched off.
 std::shared_ptr<const Model> prepareForStreams(const Compiler& compiler, const StreamRoles& roles) {
     auto model = std::make_shared<Model>(compiler.model());
-    const auto foldNothing = [](const Node& /*node*/, size_t /*memoryLimit*/) { return std::vector<WeightPtr>(); };
     const PassContext context{compiler.registry(), foldNothing, compiler.evaluator()};
     liftLoops(*model, context);
     if (roles.states.empty()) joinDynamicQuantization(*model, context);
@@ -176,28 +195,29 @@ std::shared_ptr<const BatchLayout> StreamModel::batchLayout(const StreamProgram&
     return layoutsByKey_[std::move(key)] = layout;
 }
 
-// A quantised LSTM rounds all its samples by one range. Where each stream is one sample, the form of the layer that
-// takes a range for each sample keeps the streams apart.
+// A dynamically quantised layer rounds all its input by one range. Its internal form takes a range for each position
+// along the axes where a lone stream has a size of 1, which keeps apart the streams that are joined along one of them.
 const StreamProgram& StreamModel::programForBatches(const StreamProgram& program, std::span<const TensorView> inputs) {
-    const auto isQuantizedLstm = [](const Node& node) { return node.is("DynamicQuantizeLSTM", kMicrosoftDomain); };
-    if (std::ranges::none_of(program.model->graph.nodes, isQuantizedLstm)) return program;
-    const ModelFacts facts = subjectOf(*program.model, inputs).walk();
-    for (const Node& node : program.model->graph.nodes) {
-        if (!isQuantizedLstm(node)) continue;
-        const Shape& x = facts.shape(node.inputs[0]);
-        if (x.size() != 3 || x[1] != 1) return program;
-    }
-    if (const auto known = batchPrograms_.find(&program); known != batchPrograms_.end()) return known->second;
-
+    const auto quantizes = [](const Node& node) { return fitsRange(node) || node.is("DynamicQuantizeLinear"); };
+    if (std::ranges::none_of(program.model->graph.nodes, quantizes)) return program;
     const Compiler& compiler = *setup_.compiler;
     auto edited = std::make_shared<Model>(*program.model);
+    joinDynamicQuantization(*edited, {compiler.registry(), foldNothing, compiler.evaluator()});
+    removeDeadCode(*edited);
+    refreshCaptures(edited->graph);
+
+    const ModelFacts facts = subjectOf(*edited, inputs).walk();
+    BatchProgramKey key{&program, {}};
     for (Node& node : edited->graph.nodes) {
-        if (!isQuantizedLstm(node)) continue;
+        if (!fitsRange(node)) continue;
+        const std::vector<int64_t>& axes = key.second.emplace_back(separableAxes(node, facts));
+        if (axes.empty()) return program;
+        if (!node.is("DynamicQuantizeLSTM", kMicrosoftDomain)) node.attributes.push_back({"separate_axes", axes});
         node.op = compiler.registry().find(kInternalDomain, node.op->info.name, node.opset);
         prepareLayer(node);
     }
-    return batchPrograms_[&program] = {program.carried, program.resumes, edited,
-                                       compiler.compile(*edited, setup_.disabled)};
+    if (const auto known = batchPrograms_.find(key); known != batchPrograms_.end()) return known->second;
+    return batchPrograms_[key] = {program.carried, program.resumes, edited, compiler.compile(*edited, setup_.disabled)};
 }
 
 void StreamModel::withRunner(const StreamProgram& program, FunctionRef<void(Workspace::Runner&)> use) {

@@ -90,7 +90,9 @@ private:
     std::list<std::pair<std::string, std::shared_ptr<const StreamPlan>>> freePlans_;
     std::map<std::pair<const StreamProgram*, std::string>, std::shared_ptr<const BatchLayout>> layoutsByKey_;
     std::list<StreamProgram> programs_;
-    std::map<const StreamProgram*, StreamProgram> batchPrograms_;
+    /// With the axes along which each dynamically quantised node takes separate ranges.
+    using BatchProgramKey = std::pair<const StreamProgram*, std::vector<std::vector<int64_t>>>;
+    std::map<BatchProgramKey, StreamProgram> batchPrograms_;
     Lender<Workspace> workspaces_;
 };
 

@@ -83,7 +83,10 @@ ValueId SegmentGraph::findOrImport(const Use& use) {
     const auto [value, role] = use;
     const WeightPtr& known = traced_.proof.facts.values[value].known;
     ValueId local = kNoValue;
-    if (known && traced_.time(value).dependence == Dependence::None) {
+    // The pass `qdq` must see the integers of dequantised weights.
+    const size_t producer = traced_.producer(value);
+    const bool isDequantized = producer != kNoPosition && traced_.entry(producer).node->is("DequantizeLinear");
+    if (known && traced_.time(value).dependence == Dependence::None && !isDequantized) {
         local = addCopyOf(value);
         // A constant that the walk computed lies in memory of its own; one of the model's is shared.
         if (!model_.values[local].constant) model_.values[local].constant = makeWeight(known->plain().clone());
@@ -183,6 +186,25 @@ void SegmentGraph::renumber(Graph& body, std::map<ValueId, ValueId>& inner) {
     for (Port& port : body.outputs) read(port.value);
 }
 
+/// A queue holds a dequantised value as float32. Quantising it again loses nothing, and shows the pass `qdq` what it
+/// sees in the whole model, so that the segment rounds as a whole run does.
+ValueId SegmentGraph::markDequantized(ValueId value, ValueId local) {
+    const size_t index = traced_.producer(value);
+    if (index == kNoPosition || dequantized_.contains(local) || !traced_.time(value).isAlong()) return local;
+    const Node& source = *traced_.entry(index).node;
+    if (!source.is("DequantizeLinear") || traced_.spec(value).type != DataType::Float32) return local;
+    const TensorSpec& scale = traced_.spec(source.inputs[1]);
+    const DataType type = traced_.spec(source.inputs[0]).type;
+    const ValueId zero = source.input(2);
+    if (sizeOf(type) != 1 || scale.type != DataType::Float32 || scale.total() != 1 ||
+        !traced_.isConstant(source.inputs[1]) || (zero != kNoValue && !traced_.isConstant(zero))) {
+        return local;
+    }
+    const ValueId step = require(source.inputs[1]),
+                  zeroPoint = zero != kNoValue ? require(zero) : constant(Tensor(type, Shape()));
+    return add({"DequantizeLinear", {add({"QuantizeLinear", {local, step, zeroPoint}}), step, zeroPoint}});
+}
+
 Node SegmentGraph::copyNode(size_t index, Role role, ValueId data, const NodeEdit& edit) {
     Node node = *traced_.entry(index).node;
     for (size_t k = 0; k < node.inputs.size(); ++k) {
@@ -190,6 +212,10 @@ Node SegmentGraph::copyNode(size_t index, Role role, ValueId data, const NodeEdi
         node.inputs[k] = k == 0 && data != kNoValue    ? data
                          : edited != edit.inputs.end() ? constant(edited->second)
                                                        : inputFor(index, k, role);
+    }
+    if (node.is("Conv") || node.is("MatMul") || node.is("Gemm") || node.is("Add") || node.is("Mul")) {
+        for (size_t k = 0; k < 2; ++k)
+            node.inputs[k] = markDequantized(traced_.entry(index).node->inputs[k], node.inputs[k]);
     }
     for (const Attribute& attribute : edit.attributes) {
         std::erase_if(node.attributes, [&](const Attribute& own) { return own.name == attribute.name; });
@@ -201,6 +227,7 @@ Node SegmentGraph::copyNode(size_t index, Role role, ValueId data, const NodeEdi
         if (output == kNoValue) continue;
         const Use use = keyOf(output, role);
         output = locals_[use] = addCopyOf(output);
+        if (node.is("DequantizeLinear")) dequantized_.insert(output);
     }
     nodeName_ = node.name;
     return node;

@@ -5,6 +5,7 @@
 #include "runtime/stream/pipeline/traced_model.hpp"
 
 #include <map>
+#include <set>
 
 namespace gyre::engine {
 
@@ -64,6 +65,7 @@ private:
     Role roleOfInput(size_t index, size_t input, Role role) const;
     ValueId inputFor(size_t index, size_t input, Role role);
     ValueId sizesFor(size_t index, size_t input, Role role);
+    ValueId markDequantized(ValueId value, ValueId local);
     void renumber(Graph& body, std::map<ValueId, ValueId>& inner);
 
     ValueId count(size_t index, Role role);
@@ -77,6 +79,8 @@ private:
     std::vector<ValueId> originals_;
     std::vector<ValueId> outputs_;
     std::map<Use, ValueId> locals_;
+    /// The local values that a DequantizeLinear gives.
+    std::set<ValueId> dequantized_;
     std::map<std::pair<Role, int64_t>, ValueId> positions_;
     std::string nodeName_ = "stream";
 };
