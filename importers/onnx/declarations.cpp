@@ -1,5 +1,7 @@
 #include "importer/declarations.hpp"
 
+#include "core/narrow_types.hpp"
+
 namespace gyre::engine {
 
 void readPortType(const proto::TypeProto& type, Port& port) {
@@ -22,7 +24,16 @@ void readPortType(const proto::TypeProto& type, Port& port) {
         port.shape = Shape(sizes);
         port.axisNames = std::move(names);
     }
-    if (tensor.elem_type() != 0) port.type = dataTypeFromOnnx(tensor.elem_type());
+    if (const NarrowType* narrow = findNarrowType(tensor.elem_type())) {
+        port.type = narrow->heldAs();
+    } else if (tensor.elem_type() != 0) {
+        port.type = dataTypeFromOnnx(tensor.elem_type());
+    }
+}
+
+const proto::TypeProto& elementTypeOf(const proto::TypeProto& type) {
+    const proto::TypeProto& held = type.has_optional_type() ? type.optional_type().elem_type() : type;
+    return held.has_sequence_type() ? held.sequence_type().elem_type() : held;
 }
 
 proto::AttributeProto::AttributeType typeOf(const proto::AttributeProto& attribute) {
@@ -49,6 +60,13 @@ AttributeValue readAttribute(const proto::AttributeProto& attribute, TensorReade
         case Proto::FLOATS: return std::vector<float>(attribute.floats().begin(), attribute.floats().end());
         case Proto::INTS: return std::vector<int64_t>(attribute.ints().begin(), attribute.ints().end());
         case Proto::STRINGS: return std::vector<std::string>(attribute.strings().begin(), attribute.strings().end());
+        case Proto::TYPE_PROTO: {
+            Port checked;
+            readPortType(elementTypeOf(attribute.tp()), checked);
+            const proto::TypeProto& type =
+                attribute.tp().has_optional_type() ? attribute.tp().optional_type().elem_type() : attribute.tp();
+            return type.has_sequence_type() ? "sequence" : "tensor";
+        }
         case Proto::UNDEFINED: failModel("the attribute {} has no value", attribute.name());
         default:
             failUnsupported("the attribute {} is of type {}", attribute.name(),

@@ -6,6 +6,10 @@
 #include "importer/functions.hpp"
 #include "importer/node_order.hpp"
 #include "importer/scope.hpp"
+#include "importer/translate/declared_types.hpp"
+#include "importer/translate/packed_weights.hpp"
+#include "importer/translate/sequence.hpp"
+#include "importer/translate/translation.hpp"
 #include "importer/unsupported_list.hpp"
 
 #include <set>
@@ -54,6 +58,7 @@ public:
             }
         }
         addOutputs(source, scope, graph);
+        if (unsupported_.lines().empty()) finishTranslation();
 
         std::erase_if(result_.optionalInputs, [&](const Port& port) { return !optionalValues_.contains(port.value); });
         result_.unsupported = unsupported_.lines();
@@ -65,6 +70,20 @@ public:
     }
 
 private:
+    /// The translations that need the whole graph.
+    void finishTranslation() {
+        weights_.clear();
+        try {
+            if (hasSequences_) lowerSequences(context_);
+            settlePackedWeights(context_, packed_);
+            types_.roundPorts(result_.model.graph);
+        } catch (...) {
+            const CaughtFault caught = caughtFault();
+            if (caught.fault != Fault::Unsupported) throw;
+            unsupported_.add(caught.message);
+        }
+    }
+
     /// Runs `work`. What it finds unsupported is listed and gives false; any other fault is the model's, at `place`.
     bool attempt(Place place, FunctionRef<void()> work) {
         try {
@@ -100,10 +119,32 @@ private:
         attempt(place, [&] { define(name, scope, weight); });
     }
 
+    /// A tensor of 4-bit integers stays packed, since its readers may have a use for that.
+    void defineTensor(Place place, std::string_view name, Scope& scope, const proto::TensorProto& tensor) {
+        const NarrowType* narrow = findNarrowType(tensor.data_type());
+        const bool staysPacked = narrow != nullptr && narrow->isInteger() && narrow->bits == 4;
+        const auto value = static_cast<ValueId>(result_.model.values.size());
+        const int64_t parameters = result_.parameters;
+        defineConstant(place, name, scope, &tensor,
+                       [&] { return staysPacked ? tensors_.readCodes(tensor) : tensors_.read(tensor); });
+        types_.declare(value, tensor.data_type());
+        if (!staysPacked || result_.model.values[value].constant == nullptr) return;
+        const Shape shape(tensor.dims().data(), tensor.dims().data() + tensor.dims().size());
+        packed_.emplace(value, PackedConstant{narrow, shape});
+        if (result_.parameters != parameters) result_.parameters = parameters + shape.total();
+    }
+
+    /// Only the main graph's ports must be tensors.
+    void declarePort(const proto::TypeProto& type, Port& port) {
+        const proto::TypeProto& element = depth_ == 0 ? type : elementTypeOf(type);
+        Port unused;
+        readPortType(element, &element == &type ? port : unused);
+        types_.declare(port.value, element.tensor_type().elem_type());
+    }
+
     void addSources(const proto::GraphProto& source, Scope& scope, Graph& graph) {
         for (const proto::TensorProto& tensor : source.initializer()) {
-            const std::string& name = tensor.name();
-            defineConstant({"initializer", name}, name, scope, &tensor, [&] { return tensors_.read(tensor); });
+            defineTensor({"initializer", tensor.name()}, tensor.name(), scope, tensor);
         }
         for (const proto::SparseTensorProto& sparse : source.sparse_initializer()) {
             const std::string& name = sparse.values().name();
@@ -118,7 +159,7 @@ private:
             }
             attempt({"input", input.name()}, [&] {
                 graph.inputs.push_back({define(input.name(), scope)});
-                readPortType(input.type(), graph.inputs.back());
+                declarePort(input.type(), graph.inputs.back());
             });
         }
     }
@@ -126,7 +167,7 @@ private:
     /// The model runs without this input, so a declaration that gyre can't use only leaves the shape free.
     void addOptionalInput(const proto::ValueInfoProto& input, ValueId value) {
         const WeightPtr& initializer = result_.model.values[value].constant;
-        if (initializer == nullptr || !optionalValues_.insert(value).second) return;
+        if (initializer == nullptr || packed_.contains(value) || !optionalValues_.insert(value).second) return;
         Port port{value};
         try {
             readPortType(input.type(), port);
@@ -141,7 +182,7 @@ private:
     void addOutputs(const proto::GraphProto& source, const Scope& scope, Graph& graph) {
         for (const proto::ValueInfoProto& output : source.output()) {
             graph.outputs.push_back({findResult(output.name(), scope, "the graph")});
-            attempt({"output", output.name()}, [&] { readPortType(output.type(), graph.outputs.back()); });
+            attempt({"output", output.name()}, [&] { declarePort(output.type(), graph.outputs.back()); });
         }
     }
 
@@ -215,6 +256,9 @@ private:
         });
         const std::string_view name = attributes[0].first;
         const proto::AttributeProto& value = *attributes[0].second.value;
+        if (name == "value" && typeOf(value) == proto::AttributeProto::TENSOR) {
+            return defineTensor(place, source.output(0), scope, value.t());
+        }
         defineConstant(place, source.output(0), scope, &value,
                        [&] { return readConstant(name, readAttribute(value, tensors_)); });
     }
@@ -230,13 +274,18 @@ private:
 
     void addOperator(const proto::NodeProto& source, Node node, const NamedAttributes& attributes, Scope& scope,
                      Graph& graph) {
-        const Place place{source.op_type(), node.name};
+        const std::string nodeName = node.name;
+        const Place place{source.op_type(), nodeName};
         const Operator* extra = findExtra(source, scope);
+        const TranslatedOperator* translated = nullptr;
+        // The type of a tensor among the attributes, as in ConstantOfShape.
+        int64_t valueType = 0;
         attempt(place, [&] {
             const ResolvedOperator resolved =
                 extra != nullptr ? ResolvedOperator{extra, 1} : resolveOperator(source, scope.body.opsets, registry_);
             node.op = resolved.op;
             node.opset = resolved.opset;
+            translated = resolved.translated;
             if (node.op == nullptr) unsupported_.add(resolved.lacking, node.name);
         });
         bool isUsable = node.op != nullptr;
@@ -249,22 +298,62 @@ private:
                     SubgraphRef{node.subgraphs.size() - 1, subgraph.inputs.size(), subgraph.outputs.size()};
             } else if (isUsable) {
                 isUsable = attempt(place, [&] { attribute.value = readAttribute(*bound.value, tensors_); });
-                if (const auto* tensor = std::get_if<Tensor>(&attribute.value)) countInlined(tensor->byteSize());
+                if (const auto* tensor = std::get_if<Tensor>(&attribute.value)) {
+                    countInlined(tensor->byteSize());
+                    valueType = bound.value->t().data_type();
+                }
             }
         }
         attempt(place, [&] {
             for (const std::string& name : source.output()) {
                 node.outputs.push_back(name.empty() ? kNoValue : define(name, scope));
             }
-            // An extra operator copies its constant inputs now, and wouldn't see a value that is set later.
-            if (extra != nullptr) {
-                for (const ValueId input : node.inputs) optionalValues_.erase(input);
+            if (!isUsable) return;
+            if (!node.outputs.empty()) types_.declare(node.outputs[0], valueType);
+            types_.follow(node);
+            if (extra != nullptr) prepareExtra(node);
+            const size_t firstNode = graph.nodes.size();
+            if (extra == nullptr && translate(node, translated, graph)) {
+                nodeCount_ += graph.nodes.size() - firstNode;
+                return countInlined((graph.nodes.size() - firstNode) * node.name.size());
             }
-            if (isUsable) extra != nullptr ? extras_->prepare(node, result_.model) : prepareLayer(node);
+            if (extra == nullptr && translated == nullptr) prepareLayer(node);
+            if (!node.subgraphs.empty()) findCaptures(node);
+            graph.nodes.push_back(std::move(node));
         });
-        if (node.prototype == nullptr) return;
-        if (!node.subgraphs.empty()) findCaptures(node);
-        graph.nodes.push_back(std::move(node));
+    }
+
+    /// An extra operator copies its constant inputs now, and wouldn't see a value that is set or widened later.
+    void prepareExtra(Node& node) {
+        for (const ValueId input : node.inputs) {
+            optionalValues_.erase(input);
+            const auto packed = packed_.find(input);
+            if (packed == packed_.end()) continue;
+            WeightPtr& constant = result_.model.values[input].constant;
+            constant = makeWeight(widen(*packed->second.type, constant->plain(), packed->second.shape));
+            packed_.erase(packed);
+        }
+        extras_->prepare(node, result_.model);
+    }
+
+    /// Returns true if other nodes have taken this one's place in `graph`.
+    bool translate(Node& node, const TranslatedOperator* translated, Graph& graph) {
+        // ONNX Runtime ignores stash_type, so some tools leave it at 0, which names no type.
+        std::erase_if(node.attributes, [](const Attribute& attribute) {
+            const auto* number = std::get_if<int64_t>(&attribute.value);
+            return attribute.name == "stash_type" && number != nullptr && *number == 0;
+        });
+        if (translated == nullptr) return types_.translate(node, graph);
+        if (translated->translate == nullptr) {
+            hasSequences_ = true;
+            return false;
+        }
+        Translation translation(context_, node,
+                                types_.isFloat64(node.input(0)) ? DataType::Float64 : DataType::Float32);
+        translated->translate(translation);
+        translation.attributes.requireAllRead();
+        translation.appendTo(graph);
+        return true;
     }
 
     Graph importSubgraph(const proto::GraphProto& source, const Scope& outer) {
@@ -323,6 +412,7 @@ private:
                   .outputs = {define(name, caller)}};
         if (copy.op == nullptr) return unsupported_.add("the operator Identity", publicName);
         prepareLayer(copy);
+        types_.follow(copy);
         graph.nodes.push_back(std::move(copy));
     }
 
@@ -344,7 +434,11 @@ private:
     size_t callDepth_ = 0;
     size_t nodeCount_ = 0;
     size_t inlinedBytes_ = 0;
+    bool hasSequences_ = false;
+    PackedConstants packed_;
     ImportedModel result_;
+    const ImportContext context_{result_.model, registry_, optionalValues_};
+    DeclaredTypes types_{context_};
 };
 
 }  // namespace

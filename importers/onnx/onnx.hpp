@@ -11,8 +11,9 @@
 namespace gyre::engine {
 
 struct ImportedModel {
-    /// Constant nodes have become constants, and calls of the model's functions their bodies. If anything is
-    /// unsupported, only the graph's inputs and outputs may be used.
+    /// Constant nodes have become constants, and calls of the model's functions their bodies. Operators without
+    /// a layer are translated (see translate/). If anything is unsupported, only the graph's inputs and outputs may be
+    /// used.
     Model model;
     /// The initializers that the main graph also lists as inputs. In `model` they are constants, and not inputs.
     std::vector<Port> optionalInputs;

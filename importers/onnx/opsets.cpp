@@ -1,5 +1,7 @@
 #include "importer/opsets.hpp"
 
+#include "importer/translate/translation.hpp"
+
 #include <algorithm>
 #include <climits>
 
@@ -59,7 +61,9 @@ Opsets::Opsets(const Repeated<proto::OperatorSetIdProto>& imports, const Opsets*
 
 std::optional<int> Opsets::find(std::string_view domain) const {
     if (const auto found = versions_.find(domain); found != versions_.end() && found->second > 0) return found->second;
-    return inherited_ != nullptr ? inherited_->find(domain) : std::nullopt;
+    if (inherited_ != nullptr) return inherited_->find(domain);
+    // com.microsoft has only one version, and tools that add its operators often forget to import it.
+    return domain == kMicrosoftDomain ? std::optional(1) : std::nullopt;
 }
 
 ResolvedOperator resolveOperator(const proto::NodeProto& node, const Opsets& opsets, const Registry& registry) {
@@ -72,12 +76,17 @@ ResolvedOperator resolveOperator(const proto::NodeProto& node, const Opsets& ops
         if (domain.empty() && *imported > kNewestOpset) return outsideRange(*imported);
         const int opset = domain.empty() ? std::max(*imported, kOldestOpset) : *imported;
         if (const Operator* op = registry.find(domain, node.op_type(), opset)) return {op, opset};
+        if (const TranslatedOperator* entry = findTranslated(domain, node.op_type(), opset)) {
+            return {&entry->op, opset, entry};
+        }
     }
 
     int first = 0;
     int last = 0;
     for (int opset = 1; opset <= kNewestOpset && domain != kInternalDomain; ++opset) {
-        if (registry.find(domain, node.op_type(), opset) == nullptr) continue;
+        if (registry.find(domain, node.op_type(), opset) == nullptr &&
+            findTranslated(domain, node.op_type(), opset) == nullptr)
+            continue;
         if (first == 0) first = opset;
         last = opset;
     }

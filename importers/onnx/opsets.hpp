@@ -28,10 +28,14 @@ private:
     const Opsets* inherited_;
 };
 
+struct TranslatedOperator;
+
 struct ResolvedOperator {
     const Operator* op = nullptr;
     /// The version whose meaning the node has.
     int opset = 0;
+    /// Set if `op` has no layer, but is translated into other operators.
+    const TranslatedOperator* translated = nullptr;
     /// Where `op` is null: what gyre lacks.
     std::string lacking{};
 };

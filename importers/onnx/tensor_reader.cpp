@@ -1,6 +1,7 @@
 #include "importer/tensor_reader.hpp"
 
 #include "core/memory.hpp"
+#include "core/narrow_types.hpp"
 #include "core/types.hpp"
 
 #include <charconv>
@@ -71,8 +72,25 @@ size_t parseSize(const proto::StringStringEntryProto& entry) {
 }  // namespace
 
 Tensor TensorReader::read(const Proto& tensor) {
+    if (const NarrowType* narrow = findNarrowType(tensor.data_type())) {
+        return widen(*narrow, readCodes(tensor), readShape(tensor.dims()));
+    }
     const DataType type = dataTypeFromOnnx(tensor.data_type());
+    return readAs(tensor, type, readShape(tensor.dims()));
+}
+
+Tensor TensorReader::readCodes(const Proto& tensor) {
+    const NarrowType& type = *findNarrowType(tensor.data_type());
     const Shape shape = readShape(tensor.dims());
+    try {
+        if (type.bits == 16) return readAs(tensor, DataType::UInt16, shape);
+        return readAs(tensor, DataType::UInt8, {ceilDiv(shape.total() * type.bits, 8)});
+    } catch (...) {
+        rethrowAt(fmt::format("the codes of {}{}", type.name, shape), Fault::Model);
+    }
+}
+
+Tensor TensorReader::readAs(const Proto& tensor, DataType type, const Shape& shape) {
     if (tensor.has_segment()) failUnsupported("a tensor stored in segments");
     if (tensor.data_location() == Proto::EXTERNAL) return readExternal(tensor, type, shape);
 

@@ -14,11 +14,15 @@ public:
     TensorReader(ByteSource& source, const SideTables& tables, std::optional<std::string> modelPath)
         : source_(source), tables_(tables), externalFiles_(std::move(modelPath)) {}
 
+    /// A narrow type (core/narrow_types.hpp) gives the wider type that holds it.
     Tensor read(const proto::TensorProto& tensor);
+    /// A tensor of a narrow type as it is stored: uint16 for bfloat16, and otherwise a vector of bytes.
+    Tensor readCodes(const proto::TensorProto& tensor);
     /// The dense form.
     Tensor read(const proto::SparseTensorProto& sparse);
 
 private:
+    Tensor readAs(const proto::TensorProto& tensor, DataType type, const Shape& shape);
     Tensor readExternal(const proto::TensorProto& tensor, DataType type, const Shape& shape);
 
     ByteSource& source_;

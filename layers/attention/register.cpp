@@ -1,3 +1,4 @@
+#include "layers/attention/contrib.hpp"
 #include "layers/attention/operators.hpp"
 #include "layers/families.hpp"
 
@@ -7,6 +8,8 @@ void registerAttentionLayers(Registry& registry) {
     registerSoftmaxAttention(registry);
     registerRotaryEmbedding(registry);
     registerStatefulMixers(registry);
+    registerContribInputs(registry);
+    registerGroupCache(registry);
 }
 
 }  // namespace gyre::engine

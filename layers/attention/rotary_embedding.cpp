@@ -14,14 +14,16 @@ namespace {
 /// Turns pairs among the first rotary_embedding_dim elements of each head by the angles of its token's position.
 class RotaryEmbeddingLayer final : public Layer {
 public:
-    explicit RotaryEmbeddingLayer(NodeReader& node)
+    /// With `fitsTables`, as in com.microsoft, the sizes that the attributes leave out follow from cos_cache.
+    RotaryEmbeddingLayer(NodeReader& node, bool fitsTables)
         : headCount_(node.integer("num_heads", 0)),
           turned_(node.integer("rotary_embedding_dim", 0)),
-          interleaved_(node.flag("interleaved")) {}
+          interleaved_(node.flag("interleaved")),
+          fitsTables_(fitsTables) {}
 
     MemoryShapes getMemoryShapes(const Inputs& in) const override {
         const Shape shape = heads(in).shape;
-        const int64_t turned = turned_ != 0 ? turned_ : shape[3];
+        const int64_t turned = turned_ != 0 ? turned_ : fitsTables_ ? tableWidth(in) : shape[3];
         if (turned < 0 || turned > shape[3] || turned % 2 != 0) {
             failInput("{} elements of each head are to be turned, expected an even number up to {}", turned, shape[3]);
         }
@@ -74,8 +76,12 @@ public:
 private:
     enum Input { X, Cos, Sin, Positions };
 
+    static int64_t tableWidth(const Inputs& in) { return 2 * in.dims<2>(Cos, "[positions, pairs]")[1]; }
+
     TensorSpec heads(const Inputs& in) const {
-        return splitHeads({in[X].type, in[X].shape}, "X", headCount_, "num_heads");
+        const bool countsHeads = fitsTables_ && headCount_ == 0 && in[X].rank() == 3 && tableWidth(in) > 0;
+        const int64_t count = countsHeads ? in[X].shape[2] / tableWidth(in) : headCount_;
+        return splitHeads({in[X].type, in[X].shape}, "X", count, "num_heads");
     }
 
     /// The positions of one sample may serve the whole batch.
@@ -96,6 +102,7 @@ private:
     int64_t headCount_;
     int64_t turned_;
     bool interleaved_;
+    bool fitsTables_;
     TensorSpec heads_;
 };
 
@@ -180,10 +187,14 @@ void registerRotaryEmbedding(Registry& registry) {
                                  .inputs = "X cos sin start end",
                                  .types = typeSet(DataType::Float16, DataType::Float32),
                                  .domain = kInternalDomain});
-    registry.add<RotaryEmbeddingLayer>({.name = "RotaryEmbedding",
-                                        .inputs = "X cos_cache sin_cache position_ids?",
-                                        .types = typeSet(DataType::Float16, DataType::Float32),
-                                        .since = 23});
+    for (const bool fitsTables : {false, true}) {
+        registry.add<RotaryEmbeddingLayer>({.name = "RotaryEmbedding",
+                                            .inputs = "X cos_cache sin_cache position_ids?",
+                                            .types = typeSet(DataType::Float16, DataType::Float32),
+                                            .since = 23,
+                                            .domain = fitsTables ? kInternalDomain : ""},
+                                           fitsTables);
+    }
 }
 
 }  // namespace gyre::engine

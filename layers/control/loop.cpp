@@ -11,21 +11,30 @@ namespace {
 /// Tensors of one shape, stacked along a new first axis whose size isn't known beforehand.
 class Stack {
 public:
+    /// Makes this a stack of bytes, to which each push adds a whole vector of them.
+    void holdBytes() {
+        holdsBytes_ = true;
+        item_ = TensorSpec(DataType::UInt8, {});
+    }
+
     void push(const Tensor& item, const DynamicArgs& args) {
-        if (count_ == 0) item_ = TensorSpec(item.type(), item.shape());
-        if (item.type() != item_.type || item.shape() != item_.shape) {
+        if (!holdsBytes_ && count_ == 0) item_ = TensorSpec(item.type(), item.shape());
+        if (item.type() != item_.type || (!holdsBytes_ && item.shape() != item_.shape)) {
             failInput("a scan output is {} in iteration {}, but was {} in the first", toString(item), count_, item_);
         }
-        if (count_ == capacity_) {
-            capacity_ = std::max<int64_t>(1, 2 * capacity_);
+        const int64_t added = holdsBytes_ ? item.total() : 1;
+        if (count_ + added > capacity_) {
+            capacity_ = std::max(count_ + added, 2 * capacity_);
             storage_ = resized(capacity_, args);
         }
         std::memcpy(static_cast<char*>(storage_.data()) + usedBytes(), item.data(), item.byteSize());
-        ++count_;
+        count_ += added;
     }
 
     /// What the items would have been, for a stack that stays empty.
-    void describeItems(const TensorSpec& item) { item_ = item.present() ? item : TensorSpec(DataType::Float32, {}); }
+    void describeItems(const TensorSpec& item) {
+        if (!holdsBytes_) item_ = item.present() ? item : TensorSpec(DataType::Float32, {});
+    }
 
     Tensor finish(const DynamicArgs& args) const {
         return count_ > 0 && count_ == capacity_ ? storage_ : resized(count_, args);
@@ -46,12 +55,18 @@ private:
     Tensor storage_;
     int64_t count_ = 0;
     int64_t capacity_ = 0;
+    bool holdsBytes_ = false;
 };
 
 /// for (i = 0; i < M && cond; ++i) (cond, carried..., scanned...) = body(i, cond, carried...)
+///
+/// In the internal form, the last `lists` scan outputs are packed sequences (see sequences.cpp), which are joined end
+/// to end. That builds a list of tensors of any shapes in linear time.
 class LoopLayer final : public LayerWithoutForward {
 public:
-    explicit LoopLayer(NodeReader& node) : carriedCount_(std::max<size_t>(node.inputCount(), Carried) - Carried) {
+    LoopLayer(NodeReader& node, bool isInternal)
+        : carriedCount_(std::max<size_t>(node.inputCount(), Carried) - Carried),
+          listCount_(isInternal ? node.required<int64_t>("lists") : 0) {
         const auto body = node.required<SubgraphRef>("body");
         const size_t leastOutputs = 1 + std::max(carriedCount_, node.outputCount());
         if (body.inputCount != Carried + carriedCount_ || body.outputCount < leastOutputs) {
@@ -88,6 +103,7 @@ public:
         for (size_t k = 0; k < carriedCount_; ++k) inputs.push_back(in[Carried + k]);
         std::vector<Tensor> outputs(carriedCount_);
         std::vector<Stack> stacks(scannedCount_);
+        for (size_t k = scannedCount_ - listCount_; k < scannedCount_; ++k) stacks[k].holdBytes();
         for (; index < limit && (goesOn || !in.has(Cond)); ++index) {
             const std::span<const Tensor> results = body.run(inputs);
             if (results[0].type() != DataType::Bool || results[0].total() != 1) {
@@ -118,17 +134,22 @@ private:
     }
 
     size_t carriedCount_;
+    size_t listCount_;
     size_t scannedCount_ = 0;
 };
 
 }  // namespace
 
 void registerLoop(Registry& registry) {
-    registry.add<LoopLayer>({.name = "Loop",
-                             .inputs = "M? cond? v_initial...?",
-                             .outputs = "outputs...?",
-                             .types = typeSet(DataType::Int64),
-                             .takesFloat16 = true});
+    for (const bool isInternal : {false, true}) {
+        registry.add<LoopLayer>({.name = "Loop",
+                                 .inputs = "M? cond? v_initial...?",
+                                 .outputs = "outputs...?",
+                                 .types = typeSet(DataType::Int64),
+                                 .domain = isInternal ? kInternalDomain : "",
+                                 .takesFloat16 = true},
+                                isInternal);
+    }
 }
 
 }  // namespace gyre::engine

@@ -34,6 +34,7 @@ void registerControlLayers(Registry& registry) {
     registry.add<IfLayer>({.name = "If", .inputs = "cond", .outputs = "outputs...?", .types = kBool});
     registerLoop(registry);
     registerScan(registry);
+    registerSequenceOperators(registry);
 }
 
 }  // namespace gyre::engine

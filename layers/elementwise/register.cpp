@@ -1,3 +1,4 @@
+#include "layers/elementwise/narrow_types.hpp"
 #include "layers/elementwise/operators.hpp"
 #include "layers/families.hpp"
 
@@ -7,6 +8,7 @@ void registerElementwiseLayers(Registry& registry) {
     registerUnaryOperators(registry);
     registerBinaryOperators(registry);
     registerCastOperators(registry);
+    registerNarrowTypeOperators(registry);
     registerRandomOperators(registry);
 }
 

@@ -258,6 +258,33 @@ private:
     std::vector<int64_t> permutation_;
 };
 
+/// Moves one axis to another position, whatever the rank is. A vector stays as it is.
+class MoveAxisLayer final : public LayerWithoutForward {
+public:
+    explicit MoveAxisLayer(NodeReader& node)
+        : source_(node.required<int64_t>("source")), target_(node.required<int64_t>("target")) {}
+
+    MemoryShapes getMemoryShapes(const Inputs& in) const override {
+        return viewOfInput(in, moved(in[0].shape), moved(in[0].strides));
+    }
+
+    AxisMap describeAxes(const Inputs& in, const Outputs& out) const override {
+        return movedAxes(countedLabels(in[0].rank()), moved(countedLabels(in[0].rank())), out);
+    }
+
+private:
+    Shape moved(Shape entries) const {
+        if (entries.size() == 1) return entries;
+        int64_t* source = entries.begin() + resolveAxis(source_, entries.size());
+        int64_t* target = entries.begin() + resolveAxis(target_, entries.size());
+        source < target ? std::rotate(source, source + 1, target + 1) : std::rotate(target, source, source + 1);
+        return entries;
+    }
+
+    int64_t source_;
+    int64_t target_;
+};
+
 class SliceLayer final : public LayerWithoutForward {
 public:
     explicit SliceLayer(NodeReader& node)
@@ -411,6 +438,7 @@ void registerViewLayers(Registry& registry) {
     registry.add<SqueezeLayer>(movingElements({"Squeeze", "data axes?", "squeezed"}));
     registry.add<UnsqueezeLayer>(movingElements({"Unsqueeze", "data axes?", "expanded"}));
     registry.add<TransposeLayer>(movingElements({"Transpose", "data", "transposed"}));
+    registry.add<MoveAxisLayer>(movingElements({.name = "MoveAxis", .inputs = "data", .domain = kInternalDomain}));
     registry.add<SliceLayer>(movingElements({.name = "Slice", .inputs = "data", .until = 9}));
     registry.add<SliceLayer>(movingElements({.name = "Slice", .inputs = "data starts ends axes? steps?", .since = 10}));
     registry.add<SplitLayer>(movingElements({"Split", "input split?", "outputs..."}));

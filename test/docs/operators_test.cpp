@@ -1,7 +1,9 @@
+#include "importer/translate/translation.hpp"
 #include "layers/builtin_operators.hpp"
 #include "support/catch.hpp"
 #include "support/files.hpp"
 
+#include <algorithm>
 #include <cstdlib>
 
 namespace gyre::test {
@@ -19,8 +21,10 @@ float16 is [computed in float32](onnx.md#float16-models). Every operator runs on
 The last column is for a [GPU](cuda.md), where `float` is float16 and float32. A `view` needs no node. Whatever is blank there
 falls back to the CPU, as do tensors of 2^30 elements or more, or of more than six axes that can't be merged.
 
-`Constant` nodes and calls of a model's own functions are resolved on loading. Sequences, maps, optionals, strings,
-bfloat16 and the types narrower than a byte or a float16 aren't supported, nor are the operators on them.
+`Constant` nodes and calls of a model's own functions are resolved on loading. So are the operators that are marked
+`translated`: they become [other operators](onnx.md#onnx-runtimes-operators), which run where their own rows say. `float`
+includes [bfloat16 and narrower types](onnx.md#bfloat16-and-narrower-types) wherever ONNX allows them. Strings, maps and
+complex numbers aren't supported, nor are the operators on them.
 )";
 
 /// Whether a layer has a node is known only once it is planned, so the registry cannot give this column.
@@ -78,7 +82,12 @@ std::string describeOpsets(const OperatorInfo& info) {
 std::string operatorsPage() {
     std::string page(kIntroduction);
     std::string_view domain = kInternalDomain;
-    for (const Operator* entry : builtinOperators().operators()) {
+    std::vector<const Operator*> operators = builtinOperators().operators();
+    for (const TranslatedOperator& translated : translatedOperators()) operators.push_back(&translated.op);
+    std::ranges::stable_sort(operators, {}, [](const Operator* entry) {
+        return std::tuple(entry->info.domain, entry->info.name, entry->info.since);
+    });
+    for (const Operator* entry : operators) {
         const OperatorInfo& info = entry->info;
         if (info.domain == kInternalDomain || (info.domain.empty() && info.until < kOldestOpset)) continue;
         if (std::exchange(domain, info.domain) != info.domain) {
@@ -86,7 +95,7 @@ std::string operatorsPage() {
                                 domain.empty() ? "ai.onnx" : domain);
         }
         page += fmt::format("| {} | {} | {} | {} |\n", info.name, describeOpsets(info), describeTypes(info.types),
-                            describeCudaNode(info.name));
+                            entry->create ? describeCudaNode(info.name) : "translated");
     }
     return page;
 }

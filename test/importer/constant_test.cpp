@@ -100,7 +100,8 @@ TEST_CASE("A tensor that contradicts its header is refused before it is allocate
     CHECK_REFUSED(loadStored(Int32, {2}, wire::bytes(FloatData, std::string(8, '\0'))), ModelError, "holds float32");
     CHECK_REFUSED(loadStored(UInt8, {1}, packed(Int32Data, {256})), ModelError, "256", "uint8");
     CHECK_REFUSED(loadStored(Undefined, {2}, eightBytes), ModelError, "undefined");
-    CHECK_REFUSED(loadStored(DataType{16}, {4}, eightBytes), UnsupportedError, "bfloat16", "'w'");
+    CHECK_REFUSED(loadStored(DataType{14}, {1}, eightBytes), UnsupportedError, "complex64", "'w'");
+    CHECK_REFUSED(loadStored(DataType{22}, {3, 6}, eightBytes), ModelError, "'w'", "int4[3, 6]", "8 bytes", "takes 9");
 }
 
 TEST_CASE("Sparse initializers become dense", "[importer]") {

@@ -48,6 +48,13 @@ Tensor narrowToInt32(const Tensor& tensor) {
 
 Tensor toTensor(const cv::Mat& mat) {
     if (isUnset(mat)) return {};
+#if CV_VERSION_MAJOR >= 5
+    if (mat.depth() == CV_16BF) {
+        cv::Mat wide;
+        mat.convertTo(wide, CV_32F);
+        return toTensor(wide);
+    }
+#endif
     const DataType type = toDataType(mat.depth());
     Shape shape;
     for (int axis = 0; axis < mat.dims; ++axis) shape.push_back(mat.size[axis]);

@@ -424,7 +424,7 @@ TEST_CASE("Elementwise operators refuse what their specification forbids", "[ele
     CHECK_REFUSED(runOperator("Gelu", {x}, {{"approximate", "fast"}}, 20), ModelError, "'fast'");
     CHECK_REFUSED(runOperator("BitShift", {scalar<uint8_t>(1), scalar<uint8_t>(1)}), ModelError,
                   "direction is missing");
-    CHECK_REFUSED(runOperator("Cast", {x}, {{"to", 16}}), UnsupportedError, "bfloat16");
+    CHECK_REFUSED(runOperator("Cast", {x}, {{"to", 8}}), UnsupportedError, "string");
     CHECK_REFUSED(runOperator("BitCast", {x}, {{"to", 7}}, 26), ModelError, "as wide as int64");
     CHECK_REFUSED(runOperator("Dropout", {x, scalar(1.F), scalar(true)}), InputError, "ratio is 1");
 }

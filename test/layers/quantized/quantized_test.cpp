@@ -103,8 +103,8 @@ TEST_CASE("Quantising saturates, and fits a range that holds 0", "[quantized]") 
     CHECK_THAT(runOperator("com.microsoft::DequantizeLinear", {scalar(1 << 20), scalar(0.5F)}),
                IsEqualTo(scalar(0x1p19F)));
     CHECK_REFUSED(runOperator("QuantizeLinear", {counting({2, 3}), counting({2})}), Error, "y_scale is [2]", "[3]");
-    CHECK_REFUSED(runOperator("QuantizeLinear", {counting({2}), scalar(1.0F)}, {{"output_dtype", 17}}, 21),
-                  UnsupportedError, "float8");
+    CHECK_REFUSED(runOperator("QuantizeLinear", {counting({2}), scalar(1.0F)}, {{"output_dtype", 8}}, 21),
+                  UnsupportedError, "string");
 }
 
 TEST_CASE("Integer convolutions are exact", "[quantized]") {
