@@ -86,6 +86,7 @@ void Stepper::viewState(const StreamState& state, std::vector<TensorView>& views
         point(view, state.tensors[k]);
         view.device = state.isOnDevice(k) ? model_->device() : nullptr;
     }
+    for (const RoomyCache& cache : state.caches) views[paired[cache.tensor]] = {cache.spec, nullptr};
 }
 
 void Stepper::begin(std::span<const Tensor> frames) {
@@ -175,7 +176,7 @@ void Stepper::keepStateOnDevice() {
 
 void Stepper::moveStateToHost() {
     StreamState& state = starting();
-    if (state.onDevice.empty()) return;
+    if (state.onDevice.empty() && state.caches.empty()) return;
     state = onHost(*model_, state);
     viewState(state, inputs_);
 }
@@ -198,6 +199,8 @@ void Stepper::run() {
         stageFrames(frameCopies_);
         return runPipeline(plan.positionsIn(inputs_, model_->roles().frames));
     }
+    if (program_->mayDecode && runDecoder()) return;
+    if (!starting().caches.empty()) moveStateToHost();
     if (model_->device() != nullptr) keepStateOnDevice();
     model_->withRunner(*program_, [&](Workspace::Runner& runner) {
         stageFrames(runner.staged);
@@ -208,6 +211,35 @@ void Stepper::run() {
             fail(caught.fault, caught.message + noteOnZeros());
         }
     });
+}
+
+bool Stepper::runDecoder() {
+    StreamState& state = starting();
+    // A program changes when its recurrent layers first resume.
+    if (state.decoder != nullptr && state.decoder->whole != program_->program) moveStateToHost();
+    const Decoder* decoder =
+        state.decoder != nullptr ? state.decoder : model_->decoder(*program_, state.sources, inputs_);
+    const auto hasSteps = [&](const PairedPorts& cache) {
+        return inputs_[cache.input].rank() == 4 && inputs_[cache.input].total() > 0;
+    };
+    // A first step checks the shapes of its zeros, in settle.
+    if (decoder == nullptr || std::ranges::any_of(std::span(state_.tensors).first(state.sources.size()), isMissing) ||
+        !std::ranges::all_of(decoder->caches, hasSteps)) {
+        return false;
+    }
+    frameCopies_.resize(inputs_.size());
+    stageFrames(frameCopies_);
+    bool isDone = false;
+    model_->withDecoderRunner(*decoder, [&](DecoderRunner& runner) {
+        const std::optional<int64_t> added = runner.begin(inputs_, model_->pool());
+        if (!added) return;
+        addedSteps_ = *added;
+        makeRoom(*model_, *decoder, *added, state);
+        rooms_.clear();
+        for (const RoomyCache& cache : state.caches) rooms_.push_back(&state.tensors[cache.tensor]);
+        isDone = runner.finish(inputs_, rooms_, results_, model_->pool());
+    });
+    return isDone;
 }
 
 /// Without a pipeline in the plan, it gives nothing new for each output.
@@ -268,7 +300,7 @@ void Stepper::settle() {
     for (size_t k = 0; k < sources.size(); ++k) {
         const size_t input = model_->roles().states[k];
         const Tensor& next = results_[sources[k]];
-        if (hasSpec(next, inputs_[input])) continue;
+        if (hasSpec(next, inputs_[input]) || starting().hasRoom(k)) continue;
         // State may grow, as a cache of keys does, but not from zeros whose shape was a guess.
         const bool fits = next.type() == inputs_[input].type && fitsPort(TensorView(next), model.graph.inputs[input]);
         if (fits && (!isMissing(state_.tensors[k]) || inputs_[input].total() == 0)) continue;
@@ -302,8 +334,14 @@ void Stepper::commit(std::span<Tensor> outputs) noexcept {
     const auto renewFrom = [&](size_t result) {
         const bool isOnDevice = !exchange_.outputs.empty() && !isMissing(exchange_.outputs[result].onDevice);
         if (!state_.onDevice.empty()) state_.onDevice[tensor] = isOnDevice;
-        state_.tensors[tensor++] = isOnDevice ? exchange_.outputs[result].onDevice : results_[result];
+        if (!state_.hasRoom(tensor))
+            state_.tensors[tensor] = isOnDevice ? exchange_.outputs[result].onDevice : results_[result];
+        ++tensor;
     };
+    for (RoomyCache& cache : state_.caches) {
+        cache.spec.shape[Decoder::kStepAxis] += addedSteps_;
+        cache.spec.strides = denseStrides(cache.spec.shape);
+    }
     for (const size_t source : state_.sources) {
         renewFrom(source);
         if (!outputs.empty()) outputs[source] = Tensor();

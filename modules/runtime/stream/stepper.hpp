@@ -28,7 +28,7 @@ public:
 
     /// Fills results(). A batch may do that instead, from the rest of this group.
     void run();
-    /// Batches are joined in the host's memory.
+    /// Batches are joined in the host's memory, and from caches without room.
     void moveStateToHost();
     const StreamProgram& program() const { return *program_; }
     std::span<const TensorView> inputs() const { return inputs_; }
@@ -56,6 +56,8 @@ private:
     void viewState(const StreamState& state, std::vector<TensorView>& views) const;
     void choosePlan();
     void start(StreamState& state) const;
+    /// False if the step must run as the whole model.
+    bool runDecoder();
     void runPipeline(int64_t positions);
     void stageFrames(std::vector<Tensor>& copies);
     void keepStateOnDevice();
@@ -80,6 +82,9 @@ private:
     std::span<Tensor> results_;
     /// Has the results that the step left on a device, in place of those above.
     DeviceExchange exchange_;
+    /// For a step of a decoder: the steps that it adds to the caches, and their tensors.
+    int64_t addedSteps_ = 0;
+    std::vector<const Tensor*> rooms_;
 
     PipelineStep pipelineStep_;
     std::vector<Tensor> pipelineResults_;

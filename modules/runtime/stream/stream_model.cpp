@@ -1,5 +1,6 @@
 #include "runtime/stream/stream_model.hpp"
 
+#include "graph/attention_node.hpp"
 #include "graph/hidden_state.hpp"
 #include "graph/passes.hpp"
 #include "runtime/device/workspace.hpp"
@@ -176,7 +177,32 @@ const StreamProgram& StreamModel::program(const std::vector<const Node*>& carrie
         exposeState(*edited, positions, resumes);
         programs_.push_back({carried, resumes, edited, compiler.compile(*edited, setup_.disabled)});
     }
-    return programs_.back();
+    StreamProgram& made = programs_.back();
+    made.mayDecode = !roles_.states.empty() && !setup_.disabled.contains(kAttentionPass) &&
+                     std::ranges::any_of(made.program->graph.nodes, AttentionNode::matches);
+    return made;
+}
+
+const Decoder* StreamModel::decoder(const StreamProgram& program, const std::vector<size_t>& sources,
+                                    std::span<const TensorView> inputs) {
+    const std::scoped_lock lock(knowledgeMutex_);
+    auto key = std::pair(&program, sources);
+    if (const auto known = decoders_.find(key); known != decoders_.end()) return known->second.get();
+
+    std::vector<PairedPorts> pairs;
+    for (size_t k = 0; k < sources.size(); ++k) pairs.push_back({roles_.states[k], sources[k]});
+    const Model& whole = *program.program->model;
+    const std::vector<PairedPorts> caches = findCaches(whole, pairs);
+    // If all outputs are state, the caller gets a copy of the first.
+    if (caches.empty() || pairs.size() >= model_->graph.outputs.size()) return decoders_[std::move(key)].get();
+    // Beside an empty cache, a mask that grows can't be told from the tokens.
+    if (inputs[caches[0].input].total() == 0) return nullptr;
+
+    std::vector<ValueFacts> specs;
+    for (const TensorView& input : inputs) specs.push_back({input});
+    const ModelFacts facts = walkShapes(whole, specs, setup_.compiler->evaluator(), ForeignCode::Skipped);
+    if (!facts.failure.empty()) return nullptr;
+    return (decoders_[std::move(key)] = Decoder::of(program.program, pairs, specs, facts, *setup_.compiler)).get();
 }
 
 std::shared_ptr<const BatchLayout> StreamModel::batchLayout(const StreamProgram& program,
@@ -226,6 +252,15 @@ void StreamModel::withRunner(const StreamProgram& program, FunctionRef<void(Work
             if (&runner.program == &program) return use(runner);
         }
         use(workspace.runners.emplace_back(program, setup_.options, workspace));
+    });
+}
+
+void StreamModel::withDecoderRunner(const Decoder& decoder, FunctionRef<void(DecoderRunner&)> use) {
+    withWorkspace([&](Workspace& workspace) {
+        for (DecoderRunner& runner : workspace.decoders) {
+            if (&runner.decoder() == &decoder) return use(runner);
+        }
+        use(workspace.decoders.emplace_back(decoder, setup_.options, workspace.arena));
     });
 }
 

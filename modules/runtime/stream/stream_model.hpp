@@ -2,6 +2,7 @@
 
 #include "runtime/scheduler.hpp"
 #include "runtime/stream/analysis/batch_layout.hpp"
+#include "runtime/stream/decoder.hpp"
 #include "runtime/stream/stream_plan.hpp"
 
 #include <list>
@@ -15,6 +16,8 @@ struct StreamProgram {
     bool resumes;
     std::shared_ptr<const Model> model;
     std::shared_ptr<const Program> program;
+    /// Whether it is worth asking StreamModel::decoder.
+    bool mayDecode = false;
 };
 
 /// What a step of a model that runs as one program needs only while it runs.
@@ -34,6 +37,7 @@ struct Workspace {
     /// Null on the CPU.
     std::shared_ptr<DeviceWorkspace> onDevice;
     std::list<Runner> runners;
+    std::list<DecoderRunner> decoders;
 };
 
 /// What the streams that were opened alike share. Thread-safe.
@@ -66,9 +70,13 @@ public:
     const StreamProgram& program(const std::vector<const Node*>& carried, bool resumes);
     /// `inputs` are one stream's, for that program.
     std::shared_ptr<const BatchLayout> batchLayout(const StreamProgram& program, std::span<const TensorView> inputs);
+    /// The form of the program that appends to its caches in place, or null. `sources` and `inputs` are one stream's.
+    const Decoder* decoder(const StreamProgram& program, const std::vector<size_t>& sources,
+                           std::span<const TensorView> inputs);
 
     /// These lend the caller one that nobody else is using.
     void withRunner(const StreamProgram& program, FunctionRef<void(Workspace::Runner&)> use);
+    void withDecoderRunner(const Decoder& decoder, FunctionRef<void(DecoderRunner&)> use);
     void withWorkspace(FunctionRef<void(Workspace&)> use);
     void withPipelineWorkspace(const StreamPlan& plan, FunctionRef<void(PipelineWorkspace&)> use) const;
 
@@ -93,6 +101,7 @@ private:
     /// With the axes along which each dynamically quantised node takes separate ranges.
     using BatchProgramKey = std::pair<const StreamProgram*, std::vector<std::vector<int64_t>>>;
     std::map<BatchProgramKey, StreamProgram> batchPrograms_;
+    std::map<std::pair<const StreamProgram*, std::vector<size_t>>, std::unique_ptr<const Decoder>> decoders_;
     Lender<Workspace> workspaces_;
 };
 

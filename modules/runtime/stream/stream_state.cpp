@@ -189,7 +189,37 @@ StreamState onHost(StreamModel& model, StreamState state) {
         model.withWorkspace([&](Workspace& workspace) { tensor = workspace.onDevice->download(tensor); });
     }
     state.onDevice.clear();
+    for (const auto& [tensor, spec] : std::exchange(state.caches, {})) {
+        const int64_t steps = spec.shape[Decoder::kStepAxis];
+        state.tensors[tensor] = resizedCache(state.tensors[tensor], steps, spec.type, steps, 0);
+    }
+    state.decoder = nullptr;
     return state;
+}
+
+void makeRoom(const StreamModel& model, const Decoder& decoder, int64_t added, StreamState& state) {
+    const auto hasRoom = [&](const RoomyCache& cache) {
+        const Tensor& room = state.tensors[cache.tensor];
+        return TensorStorage::isUnshared(room) &&
+               cache.spec.shape[Decoder::kStepAxis] + added <= room.shape()[Decoder::kStepAxis];
+    };
+    if (state.decoder != nullptr && std::ranges::all_of(state.caches, hasRoom)) return;
+
+    std::vector<RoomyCache> caches = state.caches;
+    const std::vector<size_t>& paired = model.roles().states;
+    for (size_t k = caches.size(); k < decoder.caches.size(); ++k) {
+        const auto tensor = static_cast<size_t>(std::ranges::find(paired, decoder.caches[k].input) - paired.begin());
+        caches.push_back({tensor, TensorView(state.tensors[tensor])});
+    }
+    std::vector<Tensor> tensors = state.tensors;
+    for (const auto& [tensor, spec] : caches) {
+        const int64_t steps = spec.shape[Decoder::kStepAxis];
+        tensors[tensor] =
+            resizedCache(tensors[tensor], steps, DataType::Float32, capacityFor(steps + added), model.memoryLimit());
+    }
+    state.tensors = std::move(tensors);
+    state.caches = std::move(caches);
+    state.decoder = &decoder;
 }
 
 std::vector<unsigned char> saveState(StreamModel& model, const StreamState& state) {

@@ -45,7 +45,7 @@ void checkRandomAttention() {
     const int64_t group = randomInt(1, 2);
     const int64_t queries = randomChoice({1, 2, 7, 19, 131});
     const int64_t past = randomChoice({0, 0, 3});
-    const int64_t keys = past + randomChoice({1, 5, 18, 33});
+    const int64_t keys = past + randomChoice({1, 5, 18, 33, 67});
     const int64_t size = randomChoice({1, 4, 17});
     const Tensor q = randomTensor({batch, keyHeads * group, queries, size}, type);
     const Tensor k = randomTensor({batch, keyHeads, keys, size}, type);

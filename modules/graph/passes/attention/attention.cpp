@@ -6,7 +6,7 @@
 
 #include "graph/attention_node.hpp"
 #include "graph/passes/attention/mask_terms.hpp"
-#include "graph/passes/attention/rotary.hpp"
+#include "graph/passes/attention/neighbours.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -386,6 +386,7 @@ void recognizeAttention(Model& model, const PassContext& context) {
     Matcher matcher(graph, evidence, context.registry);
     graph.forEachNode([&](Node& node) {
         recognizeRotation(graph, evidence, node);
+        unflattenProduct(graph, evidence, node);
         matcher.visit(node);
     });
 }

@@ -46,6 +46,11 @@ const Shape* Evidence::trialShape(ValueId value) const {
     return isWalked && showsSizes_ ? &trial_[value].spec.shape : nullptr;
 }
 
+std::vector<int64_t> Evidence::trialIntegers(ValueId value) const {
+    if (trialShape(value) == nullptr || !trial_[value].known) return {};
+    return trial_[value].known->plain().convertedTo(DataType::Int64).toVector<int64_t>();
+}
+
 DataType Evidence::type(ValueId value) const {
     const bool isWalked = value < std::ssize(trial_) && trial_[value].spec.present();
     return isWalked ? trial_[value].spec.type : graph_.value(value).type;

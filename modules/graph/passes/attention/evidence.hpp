@@ -15,6 +15,8 @@ public:
 
     /// Null where the walk didn't get this far, or got there only with sizes of 1, which show nothing.
     const Shape* trialShape(ValueId value) const;
+    /// The elements that the walk found for a small tensor of int64, or none.
+    std::vector<int64_t> trialIntegers(ValueId value) const;
     /// Undefined where it is unknown.
     DataType type(ValueId value) const;
     /// Whether a floating-point value is float32 or float16.

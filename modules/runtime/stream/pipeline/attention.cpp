@@ -65,6 +65,14 @@ void addSight(const Tensor& tensor, const Grid& grid, Sight& sight) {
     }
 }
 
+/// Of one row, for an input that has rows.
+TensorSpec specOf(const SegmentInput& input, const TracedModel& traced, const Pipeline& pipeline) {
+    using Kind = SegmentInput::Kind;
+    if (input.kind == Kind::Positions) return {DataType::Int64, Shape()};
+    if (input.kind == Kind::Model) return traced.spec(traced.model.graph.inputs[input.index].value);
+    return input.kind == Kind::Register ? pipeline.registers[input.index].spec : pipeline.queues[input.index].row;
+}
+
 class MaskTest {
 public:
     MaskTest(const SegmentGraph& graph, std::vector<Grid> grids, const TracedModel& traced, const Pipeline& pipeline)
@@ -103,9 +111,7 @@ private:
             std::iota(positions.data<int64_t>(), positions.data<int64_t>() + rows.size(), rows.first);
             return positions;
         }
-        TensorSpec spec = input.kind == Kind::Model      ? traced_.spec(traced_.model.graph.inputs[input.index].value)
-                          : input.kind == Kind::Register ? pipeline_.registers[input.index].spec
-                                                         : pipeline_.queues[input.index].row;
+        TensorSpec spec = specOf(input, traced_, pipeline_);
         if (input.kind == Kind::Rows) spec = {spec.type, shapeOfRows(spec, rows.size())};
         checkMemory(spec.byteSize(), kMostSampleBytes);
         Tensor sample(DataType::UInt8, spec.shape);
@@ -203,9 +209,15 @@ void addAttention(SegmentGraph& graph, size_t index, const TracedModel& traced, 
         nearReach = std::max(nearReach, query + 1 - sight[query].first);
     }
     const int64_t reach = findReach(test, nearReach);
-    for (SegmentInput& input : graph.segment.inputs) {
+    for (size_t k = 0; k < graph.segment.inputs.size(); ++k) {
+        SegmentInput& input = graph.segment.inputs[k];
         if (input.countsKeys) input.window = {.span = reach, .padBefore = reach - 1};
+        const TensorSpec spec = specOf(input, traced, pipeline);
+        const bool hasRows = input.kind == SegmentInput::Kind::Rows || input.kind == SegmentInput::Kind::Positions;
+        graph.declareInput(k, spec.type, hasRows ? shapeOfRows(spec, -1) : spec.shape);
     }
+    const ValueId result = entry.node->outputs[0];
+    if (traced.spec(result).type != DataType::Float64) graph.attended = graph.require(result);
 }
 
 }  // namespace gyre::engine

@@ -44,6 +44,8 @@ struct SegmentInput {
         Positions,
         /// For a mean over the window's rows of a queue: each tick's correction for the padding, as float32.
         Corrections,
+        /// The number of the window's rows, as an int64 scalar.
+        Count,
     };
 
     /// The rows that these ticks read. Those before 0 or past the end of the sequence are padding.
@@ -61,6 +63,9 @@ struct SegmentInput {
     bool countsKeys = false;
     /// The ticks must use up the queue exactly.
     bool readsAll = false;
+    /// While the keys grow, the segment is given more than there are, so that its shapes and its plan seldom change.
+    /// Its attention takes the true number from a Count.
+    bool padsKeys = false;
 };
 
 struct SegmentOutput {

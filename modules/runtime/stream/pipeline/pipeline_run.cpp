@@ -1,9 +1,9 @@
 #include "runtime/stream/pipeline/pipeline_run.hpp"
 
 #include "runtime/device/workspace.hpp"
+#include "runtime/stream/decoder.hpp"
 
 #include <algorithm>
-#include <numeric>
 
 namespace gyre::engine {
 namespace {
@@ -126,16 +126,26 @@ void PipelineStep::runSegment(const Arguments& arguments, size_t index, RowRange
     }
 }
 
-void PipelineStep::bind(const Arguments& arguments, const SegmentInput& input, RowRange ticks,
-                        const PipelineState& state, Tensor& made, TensorView& view) const {
+void PipelineStep::bind(const Arguments& arguments, const SegmentInput& input, RowRange ticks, PipelineState& state,
+                        Tensor& made, TensorView& view) const {
     if (input.kind == InputKind::Model || input.kind == InputKind::Register) {
         view = input.kind == InputKind::Model ? arguments.inputs[input.index] : TensorView(registers_[input.index]);
         return;
     }
     const RowRange rows = input.rowsOf(ticks);
+    // A window that has begun to slide keeps its size.
+    const RowRange given = input.padsKeys && rows.first == 0 ? RowRange{0, capacityFor(rows.last)} : rows;
+    if (input.kind == InputKind::Count) {
+        TensorStorage::recycle(made, DataType::Int64, Shape());
+        *made.data<int64_t>() = rows.size();
+        view = TensorView(made);
+        return;
+    }
     if (input.kind == InputKind::Positions) {
-        TensorStorage::recycle(made, DataType::Int64, {rows.size()});
-        std::iota(made.data<int64_t>(), made.data<int64_t>() + rows.size(), rows.first);
+        TensorStorage::recycle(made, DataType::Int64, {given.size()});
+        auto* const positions = made.data<int64_t>();
+        // Those of padding stay within the tables that they may index.
+        for (int64_t k = 0; k < given.size(); ++k) positions[k] = std::min(rows.first + k, rows.last - 1);
         view = TensorView(made);
         return;
     }
@@ -147,9 +157,13 @@ void PipelineStep::bind(const Arguments& arguments, const SegmentInput& input, R
     } else if (rows.first < 0 || rows.last > length) {
         checkMemory(TensorSpec(queue.row.type, shapeOfRows(queue.row, rows.size())).byteSize(), arguments.memoryLimit);
         state.queues[input.index].gather(queue.row, rows, length, input.window, made);
+    } else if (given.last > rows.last && !contains(kFloats, queue.row.type)) {
+        // Integers may be indices, so their padding must be zeros.
+        state.queues[input.index].gather(queue.row, given, rows.last, input.window, made);
     } else {
         made = Tensor();
-        view = state.queues[input.index].view(queue.row, rows);
+        if (input.padsKeys) state.queues[input.index].reserve(given.last, arguments.memoryLimit);
+        view = state.queues[input.index].view(queue.row, given);
         return;
     }
     view = TensorView(made);

@@ -75,8 +75,8 @@ public:
 
 private:
     void runSegment(const Arguments& arguments, size_t index, RowRange ticks, PipelineState& state);
-    void bind(const Arguments& arguments, const SegmentInput& input, RowRange ticks, const PipelineState& state,
-              Tensor& made, TensorView& view) const;
+    void bind(const Arguments& arguments, const SegmentInput& input, RowRange ticks, PipelineState& state, Tensor& made,
+              TensorView& view) const;
 
     int64_t positions_ = 0;
     std::vector<Tensor> registers_;

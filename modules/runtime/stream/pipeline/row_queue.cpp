@@ -59,6 +59,15 @@ void RowQueue::write(const Tensor& rows, int64_t first, int64_t keepFrom, size_t
     std::memcpy(const_cast<std::byte*>(address(first, rowBytes)), rows.data(), rows.byteSize());
 }
 
+void RowQueue::reserve(int64_t last, size_t memoryLimit) {
+    Shape shape = storage_.shape();
+    if (base_ + std::exchange(shape[0], last - base_) >= last) return;
+    checkMemory(TensorSpec(storage_.type(), shape).byteSize(), memoryLimit);
+    Tensor larger = TensorStorage::uninitialized(storage_.type(), shape);
+    if (!storage_.empty()) std::memcpy(larger.data(), storage_.data(), storage_.byteSize());
+    storage_ = std::move(larger);
+}
+
 TensorView RowQueue::view(const TensorSpec& row, RowRange rows) const {
     return {{row.type, shapeOfRows(row, rows.size())}, const_cast<std::byte*>(address(rows.first, row.byteSize()))};
 }

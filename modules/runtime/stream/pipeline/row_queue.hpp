@@ -12,6 +12,9 @@ public:
     /// so it doesn't change what a stream that then fails its step still needs.
     void write(const Tensor& rows, int64_t first, int64_t keepFrom, size_t memoryLimit);
 
+    /// Makes the memory reach up to the row `last`, so that a view may include rows that hold anything.
+    void reserve(int64_t last, size_t memoryLimit);
+
     /// The rows must be held.
     TensorView view(const TensorSpec& row, RowRange rows) const;
     /// Copies rows that may lie outside [0, length) into `padded`, taking those from the window's border.

@@ -1,5 +1,8 @@
 #include "runtime/stream/pipeline/segment_graph.hpp"
 
+#include "graph/key_caches.hpp"
+#include "graph/passes.hpp"
+
 #include <algorithm>
 #include <limits>
 
@@ -40,6 +43,11 @@ ValueId SegmentGraph::constant(const Tensor& tensor) {
 ValueId SegmentGraph::addInput(SegmentInput input, std::string name) {
     segment.inputs.push_back(std::move(input));
     return model_.graph.inputs.emplace_back(Port{addValue(std::move(name))}).value;
+}
+
+void SegmentGraph::declareInput(size_t input, DataType type, const Shape& shape) {
+    model_.graph.inputs[input].type = type;
+    model_.graph.inputs[input].shape = shape;
 }
 
 void SegmentGraph::addOutput(SegmentOutput output, ValueId local) {
@@ -320,8 +328,20 @@ std::shared_ptr<const Program> SegmentGraph::compile(std::span<const ValueId> ou
     return traced_.compiler.compile(std::move(model), originals_, disabled);
 }
 
+/// The trace has shown that all else in the segment treats each key alone, so keys that aren't there change nothing.
+void SegmentGraph::padKeys() {
+    const auto keys = std::ranges::find_if(segment.inputs, &SegmentInput::countsKeys);
+    const auto edited = std::make_shared<Model>(*segment.program->model);
+    if (keys == segment.inputs.end() || !addKeyCount(*edited, attended, traced_.compiler.registry())) return;
+    segment.program = std::make_shared<const Program>(edited, edited->graph, traced_.compiler.registry());
+    const SegmentInput count{SegmentInput::Kind::Count, 0, keys->window, true};
+    for (SegmentInput& input : segment.inputs) input.padsKeys = input.countsKeys;
+    segment.inputs.push_back(count);
+}
+
 Segment SegmentGraph::finish(const DisabledPasses& disabled) && {
     segment.program = compile(outputs_, disabled);
+    if (attended != kNoValue && !disabled.contains(kAttentionPass)) padKeys();
     return std::move(segment);
 }
 

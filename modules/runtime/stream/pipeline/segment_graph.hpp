@@ -46,6 +46,8 @@ public:
 
     ValueId addValue(std::string name) { return addValue(std::move(name), kNoValue); }
     ValueId addInput(SegmentInput input, std::string name);
+    /// Tells the passes the type and shape of an input. A size of -1 is free.
+    void declareInput(size_t input, DataType type, const Shape& shape);
     void addOutput(SegmentOutput output, ValueId local);
     /// The program that gives these local values.
     std::shared_ptr<const Program> compile(std::span<const ValueId> outputs, const DisabledPasses& disabled) const;
@@ -53,6 +55,8 @@ public:
     Segment finish(const DisabledPasses& disabled) &&;
 
     Segment segment;
+    /// The local result of the segment's attention, if it has one in float32 or float16.
+    ValueId attended = kNoValue;
 
 private:
     using Use = std::pair<ValueId, Role>;
@@ -72,6 +76,7 @@ private:
     ValueId table(size_t index, Role role);
     ValueId triangle(size_t index);
     void lookUp(size_t index, Role role);
+    void padKeys();
 
     const TracedModel& traced_;
     Importer importer_;

@@ -298,7 +298,7 @@ private:
         settle(node.outputs[0], graph);
     }
 
-    /// The number of keys changes with each step, and the plan with it, so no other work joins this segment.
+    /// The plan changes as the keys grow, so no other work joins this segment.
     void addSumOverKeys(size_t index) {
         SegmentGraph& graph = beginSegment(index);
         addAttention(graph, index, traced_, links_.pipeline());

@@ -1,9 +1,6 @@
-// Llama and its kin turn their queries and keys as
-//     x * cos + Concat(-x[..., h:], x[..., :h]) * sin
-// in seven nodes. The internal Rotation computes just that, so nothing need be known of the tables or of h.
+#include "graph/passes/attention/neighbours.hpp"
 
-#include "graph/passes/attention/rotary.hpp"
-
+#include <algorithm>
 #include <limits>
 
 namespace gyre::engine {
@@ -52,7 +49,36 @@ bool rewrite(Rewriter& graph, const Evidence& evidence, Node& sum, const Node& p
         sum, {"Rotation", {x, cosines, turned.input(1 - side), upper->input(1), lower->input(2)}, {}, kInternalDomain});
 }
 
+/// Whether the node is A @ B + C and no more, with a constant B and a vector C.
+bool isPlainGemm(const Rewriter& graph, const Node& gemm) {
+    const auto isDefault = [](const Attribute& attribute) {
+        const auto* factor = std::get_if<float>(&attribute.value);
+        return factor != nullptr ? *factor == 1 : std::get<int64_t>(attribute.value) == 0;
+    };
+    const Weight* bias = graph.constant(gemm.input(2));
+    return std::ranges::all_of(gemm.attributes, isDefault) && graph.constant(gemm.input(1)) != nullptr &&
+           bias != nullptr && bias->shape().size() == 1;
+}
+
 }  // namespace
+
+void unflattenProduct(Rewriter& graph, const Evidence& evidence, Node& reshape) {
+    const Node* gemm = reshape.is("Reshape") ? graph.producer(reshape.input(0), "Gemm") : nullptr;
+    const Node* flatten = gemm != nullptr ? graph.producer(gemm->input(0), "Reshape") : nullptr;
+    if (flatten == nullptr || !graph.hasOneReader(reshape.input(0)) || !isPlainGemm(graph, *gemm)) return;
+    const ValueId tokens = flatten->input(0);
+    const Shape* before = evidence.trialShape(tokens);
+    const Shape* after = evidence.trialShape(reshape.outputs[0]);
+    // A product would take transposed tokens a few at a time, and a size of 0 would copy another axis than it did.
+    if (before == nullptr || after == nullptr || before->size() != 3 || after->size() != 3 ||
+        *before != Shape{(*after)[0], (*after)[1], graph.constant(gemm->input(1))->shape()[0]} ||
+        evidence.producer(tokens, "Transpose") != nullptr ||
+        std::ranges::count(evidence.trialIntegers(reshape.input(1)), 0) > 0) {
+        return;
+    }
+    const ValueId product = graph.insert({"MatMul", {tokens, gemm->input(1)}})[0];
+    reshape.inputs[0] = graph.insert({"Add", {product, gemm->input(2)}})[0];
+}
 
 void recognizeRotation(Rewriter& graph, const Evidence& evidence, Node& sum) {
     if (!sum.is("Add")) return;
