@@ -114,8 +114,7 @@ class Builder:
         results = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in outputs]
         graph = helper.make_graph(self.nodes, "workload", inputs, results, self.weights)
         opsets = [helper.make_opsetid("", 17)]
-        if any(node.domain == "ai.gyre" for node in self.nodes):
-            opsets.append(helper.make_opsetid("ai.gyre", 1))
+        opsets += [helper.make_opsetid(domain, 1) for domain in sorted({node.domain for node in self.nodes} - {""})]
         model = helper.make_model(graph, opset_imports=opsets, ir_version=8)
         return onnx.shape_inference.infer_shapes(model, data_prop=True), self.feeds
 
@@ -236,6 +235,25 @@ def mobilenet_v2(batch: int = 1) -> Workload:
     return b.finish(b.classifier(relu6(b.conv(x, channels, 1280, 1)), 1280))
 
 
+@dataclass(frozen=True)
+class FourBitProduct:
+    """One MatMulNBits with blocks of 32. At accuracy level 4 an engine may round the rows to 8 bits."""
+
+    rows: int
+    depth: int
+    columns: int
+    level: int = 0
+
+    def __call__(self) -> Workload:
+        b, blocks = Builder(), self.depth // 32
+        values = b.constant(b.rng.integers(0, 256, (self.columns, blocks, 16), np.uint8))
+        scales = b.weight(self.columns, blocks, bound=0.01)
+        sizes = {"K": self.depth, "N": self.columns, "bits": 4, "block_size": 32, "accuracy_level": self.level}
+        x = b.input("x", self.rows, self.depth)
+        b.nodes.append(helper.make_node("MatMulNBits", [x, values, scales], ["y"], None, None, "com.microsoft", **sizes))
+        return b.finish("y")
+
+
 def real_case(folder: Path) -> Workload:
     files = sorted(folder.glob("test_data_set_0/input_*.pb"), key=lambda path: int(path.stem.split("_")[1]))
     tensors = [onnx.load_tensor(str(path)) for path in files]
@@ -262,6 +280,11 @@ SUITES: dict[str, dict[str, Callable[[], Workload]]] = {
         "resnet18": lambda: resnet([2, 2, 2, 2], bottleneck=False),
         "resnet50": lambda: resnet([3, 4, 6, 3], bottleneck=True),
         "mobilenet-v2": mobilenet_v2,
+    },
+    "four-bit": {
+        f"q4-{rows}x{depth}x{columns}{'-a4' if level else ''}": FourBitProduct(rows, depth, columns, level)
+        for level in (0, 4)
+        for rows, depth, columns in [(1, 768, 2304), (1, 768, 3072), (1, 3072, 768), (1, 768, 50257), (128, 768, 3072)]
     },
     "real": {
         path.parent.name: partial(real_case, path.parent)

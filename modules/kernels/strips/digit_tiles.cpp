@@ -28,6 +28,15 @@ constexpr int stripsBeside(int planes) { return std::clamp(kSumRegisters / kStri
 /// A tile's weights over this depth stay in the first cache while many rows pass. It is whole spans.
 constexpr int64_t kDepthAtOnce = 512;
 
+/// How many bytes ahead a lone tile fetches each strip's weights and scales. Measured on Zen 5, from every level of
+/// memory.
+constexpr int64_t kWeightsAhead = 1024;
+constexpr int64_t kScalesAhead = 512;
+
+HWY_INLINE void fetch(const void* base, int64_t offset) {
+    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + static_cast<uintptr_t>(offset)));
+}
+
 /// Digits of 8 bits. A word of weights is one part of four bytes, or two of four half bytes.
 template <DotPath kPath>
 struct ByteDigits {
@@ -63,16 +72,19 @@ struct WordDigits {
 struct DigitTile {
     const Strips& weights;
     const Digits& digits;
-    /// A tile that has room for more strips repeats the last, and drops those sums.
-    IndexRange strips{};
+    /// `stripCount` strips, `spacing` apart. A tile that has room for more repeats the last, and drops those sums.
+    int64_t firstStrip = 0;
+    int64_t stripCount = 0;
+    int64_t spacing = 0;
     /// Whole steps of kDepthStep, from the beginning of a span.
     IndexRange depth{};
     int64_t firstPlane = 0;
     /// For each plane, the sums of the first strip, which the tile adds to.
     std::array<float*, kMostPlanes> sums{};
-    /// Memory to fetch meanwhile, `upcomingStep` bytes for each word of depth. It is a hint, so it need not exist.
-    uintptr_t upcoming = 0;
-    uintptr_t upcomingStep = 0;
+    /// The bytes to fetch meanwhile, counted from the beginning of each strip, and how far each word of depth moves on.
+    /// It is a hint, so they need not exist.
+    int64_t upcoming = 0;
+    int64_t upcomingStep = 0;
 };
 
 template <class Form, int kBits, int kPlanes>
@@ -85,8 +97,6 @@ private:
     static constexpr int kVectors = kStrips * kStripVectors;
     static constexpr int kDepthPerWord = 32 / kBits;
     static constexpr int kParts = kDepthPerWord / Form::kPerWord;
-    /// A tall tile has few slots to spare, and shares the fetching with the tiles below it.
-    static constexpr int kFetches = kPlanes == kMostPlanes && kStrips > 1 ? kStrips / 2 : kStrips;
 
     /// Where the registers allow, the scaled sums wait there for the last span. Otherwise each span adds to memory.
     static constexpr bool kKeepsTotals = 2 * kPlanes * kVectors <= kSumRegisters;
@@ -96,13 +106,14 @@ private:
 
     HWY_INLINE explicit TileProduct(DigitTile& tile)
         : tile_(tile),
-          stripCount_(tile.strips.size()),
+          stripCount_(tile.stripCount),
+ sumSpacing_(tile.spacing * kStripColumns),
           planeBytes_(tile.digits.planeBytes),
           upcoming_(tile.upcoming),
-          upcomingStep_(tile.upcomingStep / kFetches) {
+          upcomingStep_(tile.upcomingStep) {
         const Strips& weights = tile.weights;
         GYRE_UNROLLED for (int index = 0; index < kStrips; ++index) {
-            const int64_t strip = std::min(tile.strips.first + index, tile.strips.last - 1);
+            const int64_t strip = tile.firstStrip + std::min<int64_t>(index, stripCount_ - 1) * tile.spacing;
             strips_[index] = static_cast<const std::byte*>(weights.data) + strip * weights.stride;
             firstBlocks_[index] = blockOffset(weights, strip, 0);
         }
@@ -111,6 +122,10 @@ private:
         digits_ = digits.plane(tile.firstPlane) + skipped * (4 / Form::kPerWord);
         span_ =
             digits.spansOf(tile.firstPlane) + (skipped >> std::countr_zero(static_cast<uint64_t>(digits.spanDepth)));
+    }
+
+    HWY_INLINE float* sumsAt(int plane, int v) const {
+        return tile_.sums[plane] + v / kStripVectors * sumSpacing_ + v % kStripVectors * kLanes;
     }
 
     HWY_INLINE void addSpans() {
@@ -134,7 +149,7 @@ private:
             GYRE_UNROLLED for (int v = 0; v < kVectors; ++v) {
                 if (v / kStripVectors >= stripCount_) break;
                 GYRE_UNROLLED for (int plane = 0; plane < kPlanes; ++plane) {
-                    float* const target = tile_.sums[plane] + v * kLanes;
+                    float* const target = sumsAt(plane, v);
                     hn::Store(hn::Add(hn::Load(Floats(), target), totals[plane][v]), Floats(), target);
                 }
             }
@@ -144,10 +159,8 @@ private:
 
     /// One word of each column.
     HWY_INLINE void addWords(Sums& sums, int64_t offset) {
-        GYRE_UNROLLED for (int fetch = 0; fetch < kFetches; ++fetch) {
-            __builtin_prefetch(reinterpret_cast<const void*>(upcoming_), 0, 2);
-            upcoming_ += upcomingStep_;
-        }
+        GYRE_UNROLLED for (const std::byte* strip : strips_) fetch(strip, upcoming_);
+        upcoming_ += upcomingStep_;
         GYRE_UNROLLED for (int part = 0; part < kParts; ++part, digits_ += sizeof(uint32_t)) {
             const auto weightsAt = [&](int v) HWY_ATTR {
                 const std::byte* words = strips_[v / kStripVectors] + v % kStripVectors * kLanes * sizeof(uint32_t);
@@ -183,14 +196,11 @@ private:
     HWY_INLINE void addScaled(Totals& totals, const Sums& sums, int64_t block) const {
         const Floats d;
         const Strips& weights = tile_.weights;
-        const auto nextTile = static_cast<uintptr_t>(kStrips * weights.blocks * kStripColumns) * sizeof(float);
         GYRE_UNROLLED for (int v = 0; v < kVectors; ++v) {
             if (!kKeepsTotals && v / kStripVectors >= stripCount_) break;
             const int64_t offset = firstBlocks_[v / kStripVectors] + block + v % kStripVectors * kLanes;
             const float* const scales = weights.scales + offset;
-            if (v % kStripVectors == 0) {
-                __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(scales) + nextTile), 0, 2);
-            }
+            if (v % kStripVectors == 0) fetch(scales, kScalesAhead);
             const Vector scale = hn::LoadU(d, scales);
             Vector zeroPoint = loadZeroPoints(weights, offset);
             if constexpr (Form::kWeightShift != 0) zeroPoint = hn::Sub(zeroPoint, hn::Set(d, Form::kWeightShift));
@@ -202,7 +212,7 @@ private:
                 if constexpr (kKeepsTotals) {
                     totals[plane][v] = hn::MulAdd(scaled, hn::Set(d, own.scale), totals[plane][v]);
                 } else {
-                    float* const target = tile_.sums[plane] + v * kLanes;
+                    float* const target = sumsAt(plane, v);
                     hn::Store(hn::MulAdd(scaled, hn::Set(d, own.scale), hn::Load(d, target)), d, target);
                 }
             }
@@ -211,9 +221,10 @@ private:
 
     DigitTile& tile_;
     int64_t stripCount_;
+    int64_t sumSpacing_;
     int64_t planeBytes_;
-    uintptr_t upcoming_;
-    uintptr_t upcomingStep_;
+    int64_t upcoming_;
+    int64_t upcomingStep_;
     const std::byte* strips_[kStrips];
     int64_t firstBlocks_[kStrips];
     /// The first plane's next digits, and the span that they belong to.
@@ -242,9 +253,10 @@ const TileFunctions& tilesFor([[maybe_unused]] DotPath path) {
 #endif
 }
 
-/// Sets the sums of some strips to their start, and to what a row's offset gives.
-void startSums(const StripProduct<float>& product, const Digits& digits, int64_t firstRow, IndexRange strips) {
+/// Sets the sums to their start, and to what a row's offset gives.
+void startSums(const StripProduct<float>& product, const Digits& digits, int64_t firstRow) {
     const Floats d;
+    const IndexRange strips = product.strips;
     for (const ProductRow<float>& row : product.rows) {
         const float offset = digits.factsOf(firstRow++).offset;
         const bool hasOffset = offset != 0 && digits.spans > 0;
@@ -295,23 +307,23 @@ void multiplyDigitTiles(const StripProduct<float>& product, const Digits& digits
     const int64_t width = stripsBeside(height);
     const int64_t depthAtOnce = tileCount == 1 ? depth.size() : kDepthAtOnce;
 
-    // Whole strips are contiguous, so the fetching of the next tile's weights is spread evenly over this one's.
+    // The strips are cut into `width` runs, and a tile takes one strip of each. So memory is read in a few long streams,
+    // which is up to half as quick again as starting new ones for each tile.
+    DigitTile tile{.weights = weights, .digits = digits, .spacing = engine::ceilDiv(product.strips.size(), width)};
     const bool takesWholeStrips = stripBytesBefore(weights.storage, depth.size()) + kWordRowBytes == weights.stride;
-    const auto fetchStep = static_cast<uintptr_t>(width * engine::ceilDiv(kWordRowBytes, tileCount));
+    // Otherwise the tiles share out the fetching of the next strips.
+    const bool isOneStream = tileCount == 1 && takesWholeStrips && !product.backwards;
+    const int64_t ahead = isOneStream ? kWeightsAhead : product.backwards ? -weights.stride : weights.stride;
+    tile.upcomingStep = engine::ceilDiv(kWordRowBytes, tileCount);
 
-    DigitTile tile{weights, digits};
-    for (int64_t done = 0; done < product.strips.size(); done += width) {
-        const int64_t count = std::min(width, product.strips.size() - done);
-        const int64_t first = product.backwards ? product.strips.last - done - count : product.strips.first + done;
-        tile.strips = {first, first + count};
-        const bool fetches = takesWholeStrips && (part.continues || done + width < product.strips.size());
-        const int64_t next = (product.backwards ? first - width : first + count) * weights.stride;
-        // With nothing to fetch a tile asks again and again for a line that it has, which costs less than a branch.
-        tile.upcoming = fetches ? reinterpret_cast<uintptr_t>(weights.data) + static_cast<uintptr_t>(next)
-                                : reinterpret_cast<uintptr_t>(digits.memory);
-        tile.upcomingStep = fetches ? fetchStep : 0;
+    if (!part.resumes) startSums(product, digits, part.firstRow);
+    for (int64_t done = 0; done < tile.spacing; ++done) {
+        tile.firstStrip = product.strips.first + (product.backwards ? tile.spacing - 1 - done : done);
+        tile.stripCount = width;
+        while (tile.firstStrip + (tile.stripCount - 1) * tile.spacing >= product.strips.last) --tile.stripCount;
+        const bool isLast = done + 1 == tile.spacing;
+        tile.upcoming = stripBytesBefore(weights.storage, depth.first) + (isLast && !isOneStream ? 0 : ahead);
 
-        if (!part.resumes) startSums(product, digits, part.firstRow, tile.strips);
         for (int64_t k = depth.first; k < depth.last; k += depthAtOnce) {
             tile.depth = {k, std::min(k + depthAtOnce, depth.last)};
             tile.firstPlane = part.firstRow * digits.planes;
@@ -319,7 +331,7 @@ void multiplyDigitTiles(const StripProduct<float>& product, const Digits& digits
             for (int index = 0, rank = 0; index < tileCount; ++index) {
                 const int own = index < tallTiles ? height : height - 1;
                 for (int plane = 0; plane < own; ++plane) {
-                    tile.sums[plane] = row->sums + first * kStripColumns;
+                    tile.sums[plane] = row->sums + tile.firstStrip * kStripColumns;
                     if (++rank == digits.planes) ++row, rank = 0;
                 }
                 tiles[own - 1](tile);

@@ -70,8 +70,6 @@ struct ProductPart {
     int64_t firstRow = 0;
     /// The sums already hold the start and an earlier part of the depth.
     bool resumes = false;
-    /// The strips after the product's come next, and are worth fetching ahead.
-    bool continues = false;
 };
 
 /// Computes `product` from the digits of its rows.

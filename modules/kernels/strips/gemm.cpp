@@ -139,7 +139,7 @@ private:
             const StripProduct<float> product{
                 weights, {own.data(), static_cast<size_t>(rows.size())}, {0, count}, {0, a_.columns}};
             if (method_ == Method::Digits) {
-                multiplyDigits(product, digits_, {.firstRow = rows.first, .continues = first + count < strips.last});
+                multiplyDigits(product, digits_, {.firstRow = rows.first});
             } else {
                 multiply(product);
             }
