@@ -10,7 +10,7 @@
 #include "layers/shape/layout.hpp"
 
 #include <algorithm>
-#include <array>
+#include <cstring>
 #include <numeric>
 
 namespace gyre::engine {
@@ -25,9 +25,10 @@ enum Input { Data, Indices, Updates };
 
 /// An index, which may count from the end, as a position along an axis of this size.
 inline int64_t resolveIndex(int64_t index, int64_t size, size_t axis) {
-    const int64_t position = index < 0 ? index + size : index;
-    if (static_cast<uint64_t>(position) >= static_cast<uint64_t>(size)) failIndex(index, size, axis);
-    return position;
+    if (static_cast<uint64_t>(index) < static_cast<uint64_t>(size)) [[likely]]
+        return index;
+    if (index < -size || index >= 0) failIndex(index, size, axis);
+    return index + size;
 }
 
 inline int64_t resolveIndex(int64_t index, const TensorSpec& data, size_t axis) {
@@ -125,18 +126,18 @@ public:
         if (known_ || scheme_ == Scheme::AlongAxis) {
             return gatherSlices(slices(in, scratch, pool), data.type, data.data, gathered, pool);
         }
-        // Each offset is used once, and may be larger than its slice, so the offsets never leave L1.
-        constexpr int64_t kBlock = 1024;
-        const int64_t sliceBytes = slices_.length * static_cast<int64_t>(sizeOf(data.type));
+        // Each offset is used once, and may be larger than its slice, so it isn't stored.
+        const auto elementBytes = static_cast<int64_t>(sizeOf(data.type));
+        const auto sliceBytes = static_cast<size_t>(slices_.length * elementBytes);
         const double cost = 2 * kIndexNanoseconds + 0.1 * static_cast<double>(sliceBytes);
         pool.parallelFor(sliceCount(in), cost, [&](int64_t first, int64_t last, int /*worker*/) {
-            std::array<int64_t, kBlock> offsets;
-            for (; first < last; first += kBlock) {
-                const int64_t count = std::min(kBlock, last - first);
-                locateRange(in, in[Indices], first, first + count, offsets.data());
-                gatherSlices({std::span(offsets).first(count), slices_.length}, data.type, data.data,
-                             static_cast<std::byte*>(gathered) + first * sliceBytes, ThreadPool::serial());
-            }
+            withByteCount(sliceBytes, [&](auto bytes) {
+                const auto copy = [bytes, source = data.as<std::byte>(), target = static_cast<std::byte*>(gathered)](
+                                      int64_t slice, int64_t offset) {
+                    std::memcpy(target + slice * bytes, source + offset, bytes);
+                };
+                forEachOffset(in, in[Indices], {first, last, elementBytes}, copy);
+            });
         });
     }
 
@@ -156,26 +157,36 @@ private:
         const double cost =
             kIndexNanoseconds * static_cast<double>(indices.total()) / static_cast<double>(offsets.size());
         pool.parallelFor(std::ssize(offsets), cost, [&](int64_t first, int64_t last, int /*worker*/) {
-            locateRange(in, indices, first, last, offsets.data() + first);
+            forEachOffset(in, indices, {first, last, 1},
+                          [list = offsets.data()](int64_t slice, int64_t offset) { list[slice] = offset; });
         });
     }
 
-    /// Writes the offsets of slices [first, last), from the start of `offsets` on.
-    void locateRange(const Inputs& in, const TensorView& indices, int64_t first, int64_t last, int64_t* offsets) const {
-        visitType<int64_t, int32_t>(indices.type, [&]<typename Index>(Index) {
-            locateRange(in, indices.as<const Index>(), first, last, offsets);
-        });
+    /// Slices [first, last), with offsets that grow by `unit` for each element.
+    struct Range {
+        int64_t first;
+        int64_t last;
+        int64_t unit;
+    };
+
+    /// Calls `visit(slice, offset)`.
+    template <typename Visit>
+    void forEachOffset(const Inputs& in, const TensorView& indices, const Range& range, const Visit& visit) const {
+        if (indices.type == DataType::Int64) return walkIndices(in, indices.as<const int64_t>(), range, visit);
+        walkIndices(in, indices.as<const int32_t>(), range, visit);
     }
 
-    template <typename Index>
-    void locateRange(const Inputs& in, const Index* indices, int64_t first, int64_t last, int64_t* offsets) const {
+    template <typename Index, typename Visit>
+    [[gnu::noinline]] void walkIndices(const Inputs& in, const Index* indices, const Range& range, Visit visit) const {
+        auto [first, last, unit] = range;
         const Shape& data = in[Data].shape;
         const size_t along = axis(in);
         const int64_t size = data[along];
         Strides strides = denseStrides(data);
+        for (int64_t& stride : strides) stride *= unit;
         if (scheme_ == Scheme::AlongAxis) {
-            const int64_t length = slices_.length;
-            for (int64_t k = first; k < last; ++k) *offsets++ = resolveIndex(indices[k], size, along) * length;
+            const int64_t step = strides[along];
+            for (int64_t k = first; k < last; ++k) visit(k, resolveIndex(indices[k], size, along) * step);
             return;
         }
         if (scheme_ == Scheme::Elements) {
@@ -186,24 +197,26 @@ private:
             Shape row = rows;
             for (int64_t k = std::ssize(rows), rest = first / columns; k-- > 0; rest /= rows[k])
                 row[k] = rest % rows[k];
-            for (int64_t rowStart = first - first % columns; rowStart < last; rowStart += columns, advance(row, rows)) {
-                const int64_t start = offsetOf(row, strides) - rowStart * columnStep;
-                for (int64_t k = std::max(first, rowStart), end = std::min(last, rowStart + columns); k < end; ++k) {
-                    *offsets++ = start + k * columnStep + resolveIndex(indices[k], size, along) * step;
+            for (int64_t column = first % columns; first < last; column = 0, advance(row, rows)) {
+                int64_t start = offsetOf(row, strides) + column * columnStep;
+                const int64_t end = std::min(last, first + columns - column);
+#pragma GCC unroll 4
+                for (; first < end; ++first, start += columnStep) {
+                    visit(first, start + resolveIndex(indices[first], size, along) * step);
                 }
             }
             return;
         }
         const size_t length = tupleLength(in);
         const int64_t perBatch = sliceCount(in) / totalOf(data, 0, along);
-        const int64_t batchLength = totalOf(data, along, data.size());
+        const int64_t batchLength = totalOf(data, along, data.size()) * unit;
         const Index* index = indices + first * length;
         for (int64_t batch = first / perBatch; first < last; ++batch) {
             for (const int64_t end = std::min(last, (batch + 1) * perBatch); first < end; ++first) {
                 int64_t offset = batch * batchLength;
                 for (size_t k = along; k < along + length; ++k)
                     offset += resolveIndex(*index++, data[k], k) * strides[k];
-                *offsets++ = offset;
+                visit(first, offset);
             }
         }
     }

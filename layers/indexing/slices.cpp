@@ -7,15 +7,6 @@
 namespace gyre::engine {
 namespace {
 
-/// Calls `visit(bytes)`, with a compile-time constant for the sizes that one instruction moves.
-template <typename Visitor>
-void withByteCount(size_t bytes, const Visitor& visit) {
-    if (bytes == 4) return visit(std::integral_constant<size_t, 4>());
-    if (bytes == 8) return visit(std::integral_constant<size_t, 8>());
-    if (bytes == 1) return visit(std::integral_constant<size_t, 1>());
-    visit(bytes);
-}
-
 template <typename T>
 T combine(T old, T update, ScatterReduction reduction) {
     using enum ScatterReduction;

@@ -6,6 +6,7 @@
 #include "core/types.hpp"
 
 #include <span>
+#include <type_traits>
 
 namespace gyre::engine {
 
@@ -20,6 +21,15 @@ struct Slices {
 
 /// How a scatter combines an update with what is there. ONNX's names are in this order.
 enum class ScatterReduction { None, Add, Multiply, Max, Min };
+
+/// Calls `visit(bytes)`, with a compile-time constant for the sizes that one instruction moves.
+template <typename Visitor>
+void withByteCount(size_t bytes, const Visitor& visit) {
+    if (bytes == 4) return visit(std::integral_constant<size_t, 4>());
+    if (bytes == 8) return visit(std::integral_constant<size_t, 8>());
+    if (bytes == 1) return visit(std::integral_constant<size_t, 1>());
+    visit(bytes);
+}
 
 void gatherSlices(const Slices& slices, DataType type, const void* data, void* gathered, ThreadPool& pool);
 
