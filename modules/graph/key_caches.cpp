@@ -254,8 +254,8 @@ private:
     }
 
     bool buildLayers() {
-        Model& layers = split_.layers = {.values = decoder_.values,
-                                         .graph = {decoder_.graph.inputs, decoder_.graph.outputs, {}}};
+        Model& layers =
+            split_.layers = {.values = decoder_.values, .graph = {decoder_.graph.inputs, decoder_.graph.outputs, {}}};
         const ValueId filled = layers.graph.inputs.emplace_back(Port{layers.addValue("cached steps")}).value;
         for (size_t index = 0; index < isInPrologue_.size(); ++index) {
             if (isInPrologue_[index]) continue;

@@ -5,9 +5,9 @@
     test/perf/decoder_race.py --decoder build/test/perf/perf_decoder --models FOLDER
 
 The model is fetched from Hugging Face and exported into FOLDER, unless it is there already: once in float32, and once
-with the weights of its products in 4 bits, by ONNX Runtime's quantiser. Times are milliseconds for each token, the least
-of the rounds. "lead" is ONNX Runtime's time over gyre's. The exit status is 1 if the two give different tokens, or if a
-lead is below --need.
+with the weights of its products in 4 bits, by ONNX Runtime's quantiser. Times are milliseconds for each token, the
+least of the rounds. "lead" is ONNX Runtime's time over gyre's. The exit status is 1 if the two give different tokens,
+or if a lead is below --need.
 """
 
 from __future__ import annotations
@@ -62,8 +62,16 @@ def export(path: Path, with_matmuls: bool) -> None:
     axes = {name: {0: "batch", 1: "total" if name == "attention_mask" else "tokens"} for name in FRAMES}
     axes |= {f"past_key_values.{name}": {0: "batch", 2: "past"} for name in caches}
     outputs = {"logits": {0: "batch", 1: "tokens"}} | {f"present.{name}": {0: "batch", 2: "total"} for name in caches}
-    torch.onnx.export(Step().eval(), (*frames, *past), str(path), input_names=list(axes), output_names=list(outputs),
-                      dynamic_axes=axes | outputs, opset_version=17, dynamo=False)
+    torch.onnx.export(
+        Step().eval(),
+        (*frames, *past),
+        str(path),
+        input_names=list(axes),
+        output_names=list(outputs),
+        dynamic_axes=axes | outputs,
+        opset_version=17,
+        dynamo=False,
+    )
 
 
 def prepare(folder: Path, weights: str) -> Path:
@@ -84,7 +92,7 @@ def prepare(folder: Path, weights: str) -> Path:
 
 
 def run_onnxruntime(session: onnxruntime.InferenceSession, count: int) -> tuple[float, list[int]]:
-    ports = session.get_inputs()[len(FRAMES):]
+    ports = session.get_inputs()[len(FRAMES) :]
     caches = [np.zeros((1, port.shape[1], 0, port.shape[3]), np.float32) for port in ports]
     names, tokens, fed = FRAMES + [port.name for port in ports], list(PROMPT), 0
     start = time.perf_counter()
@@ -114,8 +122,11 @@ def race(program: str, model: Path, threads: int, count: int, rounds: int) -> fl
         ours.append(run_gyre(program, model, threads, count))
     (their_time, their_tokens), (our_time, our_tokens) = min(theirs), min(ours)
     agree = their_tokens == our_tokens
-    print(f"{f'{model.stem} x{threads}':<24}{their_time / count:>13.2f}{our_time / count:>8.2f}"
-          f"{their_time / our_time:>8.2f}  {'the same' if agree else 'DIFFERENT'}", flush=True)
+    print(
+        f"{f'{model.stem} x{threads}':<24}{their_time / count:>13.2f}{our_time / count:>8.2f}"
+        f"{their_time / our_time:>8.2f}  {'the same' if agree else 'DIFFERENT'}",
+        flush=True,
+    )
     return their_time / our_time if agree else 0
 
 
@@ -132,7 +143,9 @@ def main() -> int:
 
     models = [prepare(args.models, weights) for weights in args.weights]
     print(f"{'ms for each token':<24}{'onnxruntime':>13}{'gyre':>8}{'lead':>8}  tokens")
-    leads = [race(args.decoder, model, threads, args.tokens, args.rounds) for model in models for threads in args.threads]
+    leads = [
+        race(args.decoder, model, threads, args.tokens, args.rounds) for model in models for threads in args.threads
+    ]
     return int(min(leads) == 0 or min(leads) < args.need)
 
 

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 import onnx
+from builder import Builder, Workload
 from onnx import TensorProto, helper
-from workloads import Builder, Workload
 
 T = TypeVar("T")
 Sizes = tuple[int, ...]
@@ -94,9 +94,6 @@ class Draw(Builder):
         if label:
             self.words.append(f"{label}={values}")
         return self.constant(np.array(values, np.int64))
-
-    def number(self, value: float) -> str:
-        return self.constant(np.array(value, np.float32))
 
     def layer(self, op: str, *inputs: str, outputs: int = 1, **attributes: Any) -> None:
         """Adds the node that the case is about, which gives the model's outputs."""
@@ -217,11 +214,11 @@ def unary(d: Draw, op: str) -> None:
 def power(d: Draw, op: str) -> None:
     x, exponent = d.floats(d.any_shape(), low=0.01), d.pick(2, 2, 3, 0.5, -0.5, 0.3, 1.5)
     d.words.append(f"exponent={exponent}")
-    d.layer(op, x, d.number(exponent))
+    d.layer(op, x, d.scalar(exponent))
 
 
 def clip(d: Draw, op: str) -> None:
-    d.layer(op, d.activations(d.any_shape()), d.number(0), d.number(0.6))
+    d.layer(op, d.activations(d.any_shape()), d.scalar(0), d.scalar(0.6))
 
 
 def prelu(d: Draw, op: str) -> None:
@@ -233,8 +230,8 @@ def where(d: Draw, op: str) -> None:
     shape = d.any_shape()
     x = d.activations(shape)
     computed = d.chance(0.4)
-    mask = d.node("Greater", x, d.number(0)) if computed else d.feed(d.rng.random(broadcast_shape(d, shape)) < 0.5)
-    other = d.number(-100) if d.chance(0.6) else d.floats(shape)
+    mask = d.node("Greater", x, d.scalar(0)) if computed else d.feed(d.rng.random(broadcast_shape(d, shape)) < 0.5)
+    other = d.scalar(-100) if d.chance(0.6) else d.floats(shape)
     d.layer(op, mask, *d.pick((x, other), (other, x)))
 
 
@@ -406,7 +403,7 @@ def recurrent(d: Draw, op: str) -> None:
 def quantize(d: Draw, op: str) -> None:
     shape, zero = d.any_shape(), d.pick(np.array(128, np.uint8), np.array(0, np.int8))
     x = d.floats(shape) if op == "QuantizeLinear" else d.feed(d.rng.integers(0, 128, shape).astype(zero.dtype))
-    d.layer(op, x, d.number(1 / 128), d.constant(zero))
+    d.layer(op, x, d.scalar(1 / 128), d.constant(zero))
 
 
 FAMILIES: dict[Callable[[Draw, str], None], str] = {

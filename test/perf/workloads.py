@@ -1,8 +1,10 @@
-"""The benchmark models, built with seeded random weights so that nothing is downloaded."""
+"""The suites of models that race.py times."""
 
 from __future__ import annotations
 
+import logging
 import os
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -11,112 +13,13 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from builder import Builder, Feeds, Workload
+from corners import CORNERS
+from onnx import helper, numpy_helper
 
 # Third-party models in ONNX's test layout, one a folder. Without them the "real" suite is empty.
 REAL_CASES = Path(os.environ.get("GYRE_SHARED_DIR", Path(__file__).resolve().parents[3] / "shared")) / "cases" / "real"
-GATES = {"LSTM": 4, "GRU": 3, "RNN": 1}
 CRNN_STAGES = [(64, (2, 2)), (128, (2, 2)), (256, None), (256, (2, 1)), (512, None), (512, (2, 1))]
-
-Feeds = dict[str, np.ndarray]
-Workload = tuple[onnx.ModelProto, Feeds]
-
-
-class Builder:
-    """Collects the nodes, weights and inputs of one graph."""
-
-    def __init__(self) -> None:
-        self.rng = np.random.default_rng(0)
-        self.nodes: list[onnx.NodeProto] = []
-        self.weights: list[onnx.TensorProto] = []
-        self.feeds: Feeds = {}
-
-    def input(self, name: str, *shape: int) -> str:
-        self.feeds[name] = self.rng.uniform(-1, 1, shape).astype(np.float32)
-        return name
-
-    def constant(self, value: np.ndarray) -> str:
-        name = f"w{len(self.weights)}"
-        self.weights.append(numpy_helper.from_array(value, name))
-        return name
-
-    def weight(self, *shape: int, bound: float) -> str:
-        return self.constant(self.rng.uniform(-bound, bound, shape).astype(np.float32))
-
-    def node(self, op: str, *inputs: str, outputs: int = 1, **attributes: Any) -> str:
-        names = [f"t{len(self.nodes)}" + "_" * k for k in range(outputs)]
-        self.nodes.append(helper.make_node(op, inputs, names, **attributes))
-        return names[0]
-
-    def conv(
-        self,
-        x: str,
-        c_in: int,
-        c_out: int,
-        k: int,
-        stride: int = 1,
-        group: int = 1,
-        pad: int | None = None,
-        gain: float = 1.0,
-    ) -> str:
-        w = self.weight(c_out, c_in // group, k, k, bound=gain * (6 * group / (c_in * k * k)) ** 0.5)
-        return self.node(
-            "Conv",
-            x,
-            w,
-            self.weight(c_out, bound=0.1),
-            kernel_shape=[k, k],
-            group=group,
-            strides=[stride] * 2,
-            pads=[k // 2 if pad is None else pad] * 4,
-        )
-
-    def recurrent(
-        self,
-        op: str,
-        x: str,
-        size: int,
-        hidden: int,
-        directions: int = 1,
-        extra: tuple[str, ...] = (),
-        outputs: int = 1,
-    ) -> str:
-        rows, bound = GATES[op] * hidden, hidden**-0.5
-        options = {"linear_before_reset": 1} if op == "GRU" else {}
-        return self.node(
-            op,
-            x,
-            self.weight(directions, rows, size, bound=bound),
-            self.weight(directions, rows, hidden, bound=bound),
-            self.weight(directions, 2 * rows, bound=bound),
-            *extra,
-            outputs=outputs,
-            hidden_size=hidden,
-            direction="bidirectional" if directions == 2 else "forward",
-            **options,
-        )
-
-    def merge_directions(self, y: str) -> str:
-        swapped = self.node("Transpose", y, perm=[0, 2, 1, 3])
-        return self.node("Reshape", swapped, self.constant(np.array([0, 0, -1], np.int64)))
-
-    def classifier(self, x: str, channels: int) -> str:
-        pooled = self.node("Flatten", self.node("GlobalAveragePool", x))
-        return self.node(
-            "Gemm", pooled, self.weight(1000, channels, bound=channels**-0.5), self.weight(1000, bound=0.1), transB=1
-        )
-
-    def finish(self, *outputs: str) -> Workload:
-        inputs = [
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape)
-            for name, a in self.feeds.items()
-        ]
-        results = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in outputs]
-        graph = helper.make_graph(self.nodes, "workload", inputs, results, self.weights)
-        opsets = [helper.make_opsetid("", 17)]
-        opsets += [helper.make_opsetid(domain, 1) for domain in sorted({node.domain for node in self.nodes} - {""})]
-        model = helper.make_model(graph, opset_imports=opsets, ir_version=8)
-        return onnx.shape_inference.infer_shapes(model, data_prop=True), self.feeds
 
 
 @dataclass(frozen=True)
@@ -236,6 +139,82 @@ def mobilenet_v2(batch: int = 1) -> Workload:
 
 
 @dataclass(frozen=True)
+class Transformer:
+    """Attention and GELU spelled out, as exporters write them. With `past`, one step of a decoder and its cache."""
+
+    layers: int
+    width: int
+    heads: int
+    tokens: int
+    batch: int = 1
+    masked: bool = False
+    past: int = 0
+
+    def __call__(self) -> Workload:
+        b, width, depth = Builder(), self.width, self.width // self.heads
+        x, caches = b.input("x", self.batch, self.tokens, width), []
+        if self.masked:
+            kept = np.arange(self.tokens) < b.rng.integers(self.tokens // 2, self.tokens + 1, (self.batch, 1, 1, 1))
+            b.feeds["mask"] = np.where(kept, 0, np.finfo(np.float32).min).astype(np.float32)
+        for layer in range(self.layers):
+            normed = b.layer_norm(x, width)
+            q, k, v = (
+                b.node(
+                    "Transpose",
+                    b.node("Reshape", b.linear(normed, width, width), b.ints(0, 0, self.heads, depth)),
+                    perm=[0, 2, 1, 3],
+                )
+                for _ in "qkv"
+            )
+            if self.past:
+                k, v = (
+                    b.node(
+                        "Concat", b.input(f"past_{name}{layer}", self.batch, self.heads, self.past, depth), new, axis=2
+                    )
+                    for name, new in (("k", k), ("v", v))
+                )
+                caches += [k, v]
+            scores = b.node("Div", b.node("MatMul", q, b.node("Transpose", k, perm=[0, 1, 3, 2])), b.scalar(depth**0.5))
+            weights = b.node("Softmax", b.node("Add", scores, "mask") if self.masked else scores, axis=-1)
+            mixed = b.node("Transpose", b.node("MatMul", weights, v), perm=[0, 2, 1, 3])
+            x = b.node("Add", x, b.linear(b.node("Reshape", mixed, b.ints(0, 0, width)), width, width))
+            wide = b.linear(b.layer_norm(x, width), width, 4 * width)
+            gate = b.node("Add", b.node("Erf", b.node("Div", wide, b.scalar(2**0.5))), b.scalar(1))
+            x = b.node("Add", x, b.linear(b.node("Mul", b.node("Mul", wide, gate), b.scalar(0.5)), 4 * width, width))
+        return b.finish(b.layer_norm(x, width), *caches)
+
+
+@dataclass(frozen=True)
+class Quantized:
+    """Another workload after ONNX Runtime's quantiser: "qdq" or "operator" (calibrated), or "dynamic"."""
+
+    build: Callable[[], Workload]
+    form: str
+
+    def __call__(self) -> Workload:
+        from onnxruntime import quantization as q
+
+        class OneSample(q.CalibrationDataReader):
+            def get_next(self) -> Feeds | None:
+                return samples.pop() if samples else None
+
+        logging.disable(logging.WARNING)
+        model, feeds = self.build()
+        samples = [feeds]
+        # Seven-bit weights keep ONNX Runtime from saturating on processors without VNNI.
+        options = {"per_channel": True, "reduce_range": True, "weight_type": q.QuantType.QInt8}
+        with tempfile.TemporaryDirectory() as scratch:
+            plain, small = Path(scratch) / "plain.onnx", Path(scratch) / "small.onnx"
+            onnx.save(model, str(plain))
+            if self.form == "dynamic":
+                q.quantize_dynamic(plain, small, **options)
+            else:
+                form = q.QuantFormat.QDQ if self.form == "qdq" else q.QuantFormat.QOperator
+                q.quantize_static(plain, small, OneSample(), form, activation_type=q.QuantType.QUInt8, **options)
+            return onnx.load(str(small)), feeds
+
+
+@dataclass(frozen=True)
 class FourBitProduct:
     """One MatMulNBits with blocks of 32. At accuracy level 4 an engine may round the rows to 8 bits."""
 
@@ -248,9 +227,17 @@ class FourBitProduct:
         b, blocks = Builder(), self.depth // 32
         values = b.constant(b.rng.integers(0, 256, (self.columns, blocks, 16), np.uint8))
         scales = b.weight(self.columns, blocks, bound=0.01)
-        sizes = {"K": self.depth, "N": self.columns, "bits": 4, "block_size": 32, "accuracy_level": self.level}
+        sizes: dict[str, Any] = {
+            "K": self.depth,
+            "N": self.columns,
+            "bits": 4,
+            "block_size": 32,
+            "accuracy_level": self.level,
+        }
         x = b.input("x", self.rows, self.depth)
-        b.nodes.append(helper.make_node("MatMulNBits", [x, values, scales], ["y"], None, None, "com.microsoft", **sizes))
+        b.nodes.append(
+            helper.make_node("MatMulNBits", [x, values, scales], ["y"], None, None, "com.microsoft", **sizes)
+        )
         return b.finish("y")
 
 
@@ -281,6 +268,24 @@ SUITES: dict[str, dict[str, Callable[[], Workload]]] = {
         "resnet50": lambda: resnet([3, 4, 6, 3], bottleneck=True),
         "mobilenet-v2": mobilenet_v2,
     },
+    "attention": {
+        "minilm-128": Transformer(6, 384, 12, 128, masked=True),
+        "minilm-16-b8": Transformer(6, 384, 12, 16, batch=8, masked=True),
+        "vit-small": Transformer(12, 384, 6, 197),
+        "speech-1500": Transformer(4, 384, 6, 1500),
+        "decoder-step": Transformer(6, 768, 12, 1, past=256),
+    },
+    "int8": {
+        "resnet18-qdq": Quantized(lambda: resnet([2, 2, 2, 2], bottleneck=False), "qdq"),
+        "resnet50-qdq": Quantized(lambda: resnet([3, 4, 6, 3], bottleneck=True), "qdq"),
+        "mobilenet-qdq": Quantized(mobilenet_v2, "qdq"),
+        "resnet18-operator": Quantized(lambda: resnet([2, 2, 2, 2], bottleneck=False), "operator"),
+        "lstm-256-dynamic": Quantized(Recurrent("LSTM", 100, 1, 256, 256), "dynamic"),
+        "lstm-1024-dynamic": Quantized(Recurrent("LSTM", 25, 1, 1024, 1024), "dynamic"),
+        "lstm-b32-dynamic": Quantized(Recurrent("LSTM", 50, 32, 512, 512), "dynamic"),
+        "minilm-dynamic": Quantized(Transformer(6, 384, 12, 128, masked=True), "dynamic"),
+    },
+    "corners": CORNERS,
     "four-bit": {
         f"q4-{rows}x{depth}x{columns}{'-a4' if level else ''}": FourBitProduct(rows, depth, columns, level)
         for level in (0, 4)

@@ -67,8 +67,7 @@ enum class ConvolutionMethod {
     /// The same for few tiles, without a transformed copy of the weights, whose panels are narrow.
     LeanWinograd,
     /// Vectors along the pixels. Its output and the residual are dense, and lie apart. The weights have no gaps, and
-    /// are
-    /// [filters, depth] or as `hasTransposedWeights` says.
+    /// are [filters, depth] or as `hasTransposedWeights` says.
     Planar,
     /// A product with all taps at once, then sums. A matrix [groupChannels, taps * groupFilters] for each group.
     Transposed,

@@ -34,7 +34,8 @@ constexpr int64_t kWeightsAhead = 1024;
 constexpr int64_t kScalesAhead = 512;
 
 HWY_INLINE void fetch(const void* base, int64_t offset) {
-    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + static_cast<uintptr_t>(offset)));
+    __builtin_prefetch(
+        reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + static_cast<uintptr_t>(offset)));
 }
 
 /// Digits of 8 bits. A word of weights is one part of four bytes, or two of four half bytes.
@@ -107,7 +108,7 @@ private:
     HWY_INLINE explicit TileProduct(DigitTile& tile)
         : tile_(tile),
           stripCount_(tile.stripCount),
- sumSpacing_(tile.spacing * kStripColumns),
+          sumSpacing_(tile.spacing * kStripColumns),
           planeBytes_(tile.digits.planeBytes),
           upcoming_(tile.upcoming),
           upcomingStep_(tile.upcomingStep) {
@@ -307,8 +308,8 @@ void multiplyDigitTiles(const StripProduct<float>& product, const Digits& digits
     const int64_t width = stripsBeside(height);
     const int64_t depthAtOnce = tileCount == 1 ? depth.size() : kDepthAtOnce;
 
-    // The strips are cut into `width` runs, and a tile takes one strip of each. So memory is read in a few long streams,
-    // which is up to half as quick again as starting new ones for each tile.
+    // The strips are cut into `width` runs, and a tile takes one strip of each. So memory is read in a few long
+    // streams, which is up to half as quick again as starting new ones for each tile.
     DigitTile tile{.weights = weights, .digits = digits, .spacing = engine::ceilDiv(product.strips.size(), width)};
     const bool takesWholeStrips = stripBytesBefore(weights.storage, depth.size()) + kWordRowBytes == weights.stride;
     // Otherwise the tiles share out the fetching of the next strips.

@@ -319,8 +319,8 @@ TEST_CASE("Q, K and V come from one product, and the residual joins the last", "
     run(plain, {x});
     std::vector<Tensor> inner;
     std::vector<Tensor> expected;
-    net.forward(inner, {keys});
-    plain.forward(expected, {keys});
+    net.forward(inner, Names{keys});
+    plain.forward(expected, Names{keys});
     CHECK_THAT(inner[0], IsCloseTo(expected[0], 1e-6));
     net.enablePass("qkv", false);
     CHECK_THAT(run(net, {x})[0], IsCloseTo(run(plain, {x})[0], 2e-5));
