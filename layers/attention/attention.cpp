@@ -85,7 +85,7 @@ public:
 
     AxisMap describeAxes(const Inputs& in, const Outputs& out) const override {
         if (isInternal_) return {};
-        if (in.has(PastKey)) return {.movedInputs = 1U << PastKey | 1U << PastValue};
+        if (in.has(PastKey)) return {.caches = {{PastKey, PresentKey}, {PastValue, PresentValue}}};
         if (in.has(Lengths) || out.has(PresentKey) || out.has(PresentValue) || out.has(Scores)) return {};
         enum Label { Batch, Queries, Keys };
         const auto labelsOf = [&](size_t input, int64_t steps) {

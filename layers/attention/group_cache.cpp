@@ -191,7 +191,7 @@ public:
     }
 
     AxisMap describeAxes(const Inputs& /*in*/, const Outputs& /*out*/) const override {
-        return {.movedInputs = 1U << PastKey | 1U << PastValue};
+        return {.caches = {{PastKey, PresentKey}, {PastValue, PresentValue}}};
     }
 
 private:

@@ -192,6 +192,8 @@ struct AxisMap {
     /// Bit k is set if the elements of input k are copied to the outputs unchanged. The last bit also stands for all
     /// later inputs.
     uint32_t movedInputs = 0;
+    /// For a layer with caches: each is an input, and the output that is a copy of it with the new steps.
+    std::vector<std::pair<size_t, size_t>> caches{};
     /// Bit k is set if only the type of input k matters, so that a scalar of that type would do.
     uint32_t unreadInputs = 0;
     Arithmetic arithmetic = Arithmetic::None;

@@ -24,4 +24,18 @@ struct AttentionNode {
     }
 };
 
+/// The internal operator that the importer puts before the Attention node of a GroupQueryAttention.
+struct GroupCacheNode {
+    enum Input : size_t { Query, Key, SeqLens, Total, QueryLens, Value, PastKey, PastValue, Bias, Sinks };
+    enum Output : size_t { PresentKey, PresentValue, Lengths };
+
+    /// Whether the node only appends to its past and hides no key, as long as no sample has padding.
+    static bool onlyAppends(const Node& node) {
+        const auto* window = findAttribute<int64_t>(node.attributes, "local_window_size");
+        return node.is("GroupCache", kInternalDomain) && (window == nullptr || *window < 0) &&
+               node.input(PastKey) != kNoValue && node.input(QueryLens) == kNoValue && node.input(Bias) == kNoValue &&
+               node.input(Sinks) == kNoValue;
+    }
+};
+
 }  // namespace gyre::engine

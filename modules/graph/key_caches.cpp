@@ -12,6 +12,7 @@
 #include <cstring>
 #include <iterator>
 #include <map>
+#include <set>
 
 namespace gyre::engine {
 namespace {
@@ -49,11 +50,18 @@ public:
 
     /// For the keys and then the values, if both are cached.
     std::optional<std::array<CacheUse, 2>> cachesOf(const Node& node) const {
-        if (!AttentionNode::matches(node) || node.input(Lengths) != kNoValue || isSet(node, "transposed_k"))
-            return std::nullopt;
+        if (!AttentionNode::matches(node) || isSet(node, "transposed_k")) return std::nullopt;
+        if (node.input(Lengths) != kNoValue && groupCacheOf(node) == nullptr) return std::nullopt;
         const std::optional<CacheUse> keys = useOf(node, 0);
         const std::optional<CacheUse> values = useOf(node, 1);
         return keys && values ? std::optional(std::array{*keys, *values}) : std::nullopt;
+    }
+
+    /// The node that holds the cache of an Attention node, if the two are a GroupQueryAttention that only appends.
+    const Node* groupCacheOf(const Node& node) const {
+        if (!AttentionNode::matches(node) || node.input(Lengths) == kNoValue) return nullptr;
+        const Node* cache = producers_[node.input(Lengths)];
+        return cache != nullptr && GroupCacheNode::onlyAppends(*cache) ? cache : nullptr;
     }
 
 private:
@@ -68,6 +76,10 @@ private:
     }
 
     std::optional<CacheUse> useOf(const Node& node, size_t side) const {
+        if (const Node* cache = groupCacheOf(node)) {
+            return paired(cache->input(GroupCacheNode::PastKey + side), cache->outputs[side],
+                          cache->input(side == 0 ? GroupCacheNode::Key : GroupCacheNode::Value));
+        }
         if (node.input(PastKey) != kNoValue) {
             const size_t present = AttentionNode::PresentKey + side;
             if (present >= node.outputs.size()) return std::nullopt;
@@ -190,6 +202,10 @@ private:
         Model& prologue = split_.prologue = {.values = decoder_.values, .graph = {decoder_.graph.inputs, {}, {}}};
         for (size_t index = nodes.size(); index-- > 0;) {
             const Node& node = nodes[index];
+            if (const Node* cache = wiring_.groupCacheOf(node)) {
+                if (!isEarly_[cache->input(GroupCacheNode::SeqLens)]) return false;
+                needs[cache->input(GroupCacheNode::SeqLens)] = Need::Elements;
+            }
             Need need = isInPrologue_[index] ? Need::Elements : Need::Nothing;
             bool isKept = false;
             for (const ValueId output : node.outputs) {
@@ -216,29 +232,54 @@ private:
         return true;
     }
 
-    ValueId addNode(const std::string& name, NodeRecipe recipe) {
-        const ValueId output = split_.layers.addValue(name);
-        split_.layers.graph.nodes.push_back(makeNode(registry_, name, std::move(recipe), {output}));
+    ValueId addNode(Model& model, const std::string& name, NodeRecipe recipe) const {
+        const ValueId output = model.addValue(name);
+        model.graph.nodes.push_back(makeNode(registry_, name, std::move(recipe), {output}));
         return output;
     }
 
     /// Makes `value`, which the prologue has, the layers' input `local`.
-    void handOver(ValueId value, ValueId local) {
+    void handOver(ValueId value, ValueId local, Handover kind) {
         split_.prologue.graph.outputs.push_back({value});
-        split_.isMask.push_back(local != value);
+        split_.handovers.push_back(kind);
         split_.layers.graph.inputs.push_back({local});
+    }
+
+    /// Takes from the node the mask and lengths that `cache` made, and splits the new keys and values by head.
+    void bypassGroupCache(Node& node, const Node& cache) {
+        Model& layers = split_.layers;
+        const int64_t heads = *findAttribute<int64_t>(cache.attributes, "kv_num_heads");
+        const ValueId byHead =
+            layers.addValue(node.name, makeWeight(Tensor({4}, std::vector<int64_t>{0, 0, heads, -1})));
+        for (const size_t input : {K, V}) {
+            const ValueId split = addNode(layers, node.name, {"Reshape", {node.inputs[input], byHead}});
+            node.inputs[input] =
+                addNode(layers, node.name, {"Transpose", {split}, {{"perm", std::vector<int64_t>{0, 2, 1, 3}}}});
+        }
+        node.inputs.resize(FirstOperand);
+        node.inputs[Mask] = node.inputs[Lengths] = kNoValue;
+        std::erase_if(node.attributes, [](const Attribute& entry) { return entry.name.starts_with("mask_"); });
+
+        split_.groupKeys.push_back(cache.input(GroupCacheNode::Key));
+        const ValueId lastKeys = cache.input(GroupCacheNode::SeqLens);
+        if (!checkedLastKeys_.insert(lastKeys).second) return;
+        const Attributes widening = {{"to", static_cast<int64_t>(DataType::Int64)}};
+        handOver(addNode(split_.prologue, node.name, {"Cast", {lastKeys}, widening}), layers.addValue("last keys"),
+                 Handover::LastKeys);
     }
 
     /// Makes the node append to its caches, and read their masks with room.
     bool appendInPlace(Node& node, const std::array<CacheUse, 2>& uses, ValueId filled) {
+        const Node* groupCache = wiring_.groupCacheOf(node);
         AttentionNode::makeInternal(node, registry_);
         for (size_t side = 0; side < 2; ++side) {
             const Attributes rounding = {{"to", static_cast<int64_t>(DataType::Float16)}};
             const ValueId fresh = uses[side].fresh;
             const bool isHalf = facts_.spec(fresh).type == DataType::Float16;
-            node.inputs[K + side] = isHalf ? addNode(node.name, {"Cast", {fresh}, rounding}) : fresh;
+            node.inputs[K + side] = isHalf ? addNode(split_.layers, node.name, {"Cast", {fresh}, rounding}) : fresh;
             node.inputs[PastKey + side] = decoder_.graph.inputs[uses[side].pair.input].value;
         }
+        if (groupCache != nullptr) bypassGroupCache(node, *groupCache);
         node.inputs[Filled] = filled;
         node.outputs.resize(1);
         for (size_t k = Mask; k < node.inputs.size(); k = std::max<size_t>(k + 1, FirstOperand)) {
@@ -246,7 +287,8 @@ private:
             if (mask == kNoValue || (facts_.spec(mask).present() && !grows(mask))) continue;
             if (!isEarly_[mask] || !grows(mask)) return false;
             const auto [entry, isNew] = masks_.try_emplace(mask);
-            if (isNew) handOver(mask, entry->second = split_.layers.addValue(decoder_.values[mask].name));
+            if (isNew)
+                handOver(mask, entry->second = split_.layers.addValue(decoder_.values[mask].name), Handover::Mask);
             mask = entry->second;
         }
         prepareLayer(node);
@@ -267,7 +309,7 @@ private:
         const ValueId nothing = layers.addValue("nothing", makeWeight(Tensor(DataType::Float32, {0})));
         for (const PairedPorts& cache : split_.caches) layers.graph.outputs[cache.output] = {nothing};
         for (const ValueId value : split_.measured) {
-            layers.graph.outputs.push_back({addNode(decoder_.values[value].name, {"Shape", {value}})});
+            layers.graph.outputs.push_back({addNode(layers, decoder_.values[value].name, {"Shape", {value}})});
         }
         removeDeadCode(layers);
         return importFromPrologue(filled);
@@ -282,7 +324,7 @@ private:
         for (const PairedPorts& cache : split_.caches) isAtHand[layers.graph.inputs[cache.input].value] = false;
         const auto provide = [&](ValueId value) {
             if (isAtHand[value] || layers.values[value].constant) return true;
-            if (isEarly_[value]) handOver(value, value);
+            if (isEarly_[value]) handOver(value, value, Handover::Plain);
             isAtHand[value] = true;
             return static_cast<bool>(isEarly_[value]);
         };
@@ -318,6 +360,7 @@ private:
     std::vector<bool> isInPrologue_;
     /// The layers' input for each growing mask.
     std::map<ValueId, ValueId> masks_;
+    std::set<ValueId> checkedLastKeys_;
     SplitDecoder split_;
 };
 

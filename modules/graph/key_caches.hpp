@@ -13,6 +13,16 @@ struct PairedPorts {
     size_t output;
 };
 
+/// What an output of a decoder's prologue is.
+enum class Handover : uint8_t {
+    Plain,
+    /// A mask whose last axis counts the keys.
+    Mask,
+    /// int64: where GroupQueryAttention puts each sample's last key. The layers are right only if that is the end of
+    /// the caches, which it is not for a sample with padding.
+    LastKeys,
+};
+
 /// A decoder's step, as two graphs that run in turn.
 struct SplitDecoder {
     /// The states that are caches [batch, heads, steps, size], which only grow and which only attention reads.
@@ -25,8 +35,10 @@ struct SplitDecoder {
     Model prologue;
     /// Values of the layers whose shapes don't depend on that length.
     std::vector<ValueId> measured;
-    /// For each output of the prologue: whether it is a mask whose last axis counts the keys.
-    std::vector<bool> isMask;
+    /// For each output of the prologue.
+    std::vector<Handover> handovers;
+    /// GroupQueryAttention's new keys, [batch, steps, width]. The layers are right only if the caches gain those steps.
+    std::vector<ValueId> groupKeys;
 
     /// All else. Its inputs are the decoder's, then the number of steps in the caches, then the prologue's outputs. The
     /// caches are float32 and have room for more steps, which it fills in place, and the masks span that room too. Its

@@ -85,7 +85,7 @@ Tensor rotated(const Tensor& heads, const Tensor& cos, const Tensor& sin, const 
         const bool isFirst = interleaved ? p[3] % 2 == 0 : p[3] < pairs;
         const int64_t partner = p[3] + (isFirst ? 1 : -1) * (interleaved ? 1 : pairs);
         const Position angle = {starts[p[0]] + p[2], interleaved ? p[3] / 2 : p[3] % pairs};
-        return x[p] * c[angle] + (isFirst ? -1 : 1) * x[{p[0], p[1], partner, p[3]}] * s[angle];
+        return x[p] * c[angle] + (isFirst ? -1 : 1) * x[{p[0], p[1], p[2], partner}] * s[angle];
     });
 }
 

@@ -169,8 +169,8 @@ TEST_CASE("The withdrawn operators run", "[importer][contrib]") {
                IsEqualTo(floats({1, 1, 2, 2}, {1, 2, 5, 6})));
     CHECK_THAT(runOperator("Crop", {picture}, {{"border", Ints{2, 1, 0, 0}}, {"scale", Ints{2, 1}}}, 7),
                IsEqualTo(floats({1, 1, 2, 1}, {6, 10})));
-    CHECK_REFUSED(runOperator("Crop", {picture}, {{"border", Ints{2, 1, 0, 0}}, {"scale", Ints{3, 1}}}, 7), Error,
-                  "Crop");
+    CHECK_REFUSED(runOperator("Crop", {picture}, {{"border", Ints{2, 1, 0, 0}}, {"scale", Ints{3, 1}}}, 7), InputError,
+                  "'node'", "float32[1, 1, 2, 1]");
     CHECK_REFUSED(runOperator("Crop", {picture}, {{"border", Ints{1}}}, 7), ModelError, "border");
     CHECK_THAT(runOperator("ImageScaler", {counting({1, 2, 1, 2})}, {{"scale", 2.0}, {"bias", Floats{1, -1}}}, 7),
                IsEqualTo(floats({1, 2, 1, 2}, {1, 3, 3, 5})));

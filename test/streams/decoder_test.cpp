@@ -28,6 +28,8 @@ enum class Form {
     Operator,
     /// The same with the padding as its mask.
     MaskedOperator,
+    /// GroupQueryAttention with rotary positions, whose lengths come from the mask as in ONNX Runtime's model builder.
+    Grouped,
     /// Bare, but the model also reads the elements of its cache.
     Peeking,
 };
@@ -39,16 +41,33 @@ public:
         : TransformerSpelling(floats, 23), form_(form) {
         std::string x = input("x", type, Shape{-1, -1, kWidth});
         if (isMasked()) input("kept", DataType::Int64, Shape{-1, -1});
+        if (isGrouped()) {
+            lastKeys_ = cast(node("Sub", {node("ReduceSum", {"kept", list({1})}, {{"keepdims", 0}}), index(1)}),
+                             DataType::Int32);
+            keyCount_ = cast(size("kept", 1), DataType::Int32);
+        }
         for (int layer = 0; layer < kLayers; ++layer) x = node("Add", {x, attend(x, std::to_string(layer))});
         if (form == Form::Peeking) x = node("Add", {x, node("ReduceMean", {presents_[0]}, {{"keepdims", 0}})});
         output(hasHook ? node("Hook", {x}) : x);
         for (const std::string& present : presents_) output(present);
     }
 
-    bool isMasked() const { return form_ == Form::Masked || form_ == Form::MaskedOperator; }
+    bool isGrouped() const { return form_ == Form::Grouped; }
+    bool isMasked() const { return form_ == Form::Masked || form_ == Form::MaskedOperator || isGrouped(); }
     StreamOptions options() const { return {.frames = isMasked() ? Names{"x", "kept"} : Names{"x"}}; }
 
 private:
+    std::string attendInGroups(const std::string& x, const std::string& pastKeys, const std::string& pastValues) {
+        const auto project = [&](int64_t heads) { return node("MatMul", {x, weight({kWidth, heads * kHeadSize})}); };
+        const Names results =
+            nodeWithOutputs(3, "com.microsoft::GroupQueryAttention",
+                            {project(2 * kKeyHeads), project(kKeyHeads), project(kKeyHeads), pastKeys, pastValues,
+                             lastKeys_, keyCount_, weight({160, kHeadSize / 2}), weight({160, kHeadSize / 2})},
+                            {{"num_heads", 2 * kKeyHeads}, {"kv_num_heads", kKeyHeads}, {"do_rotary", 1}});
+        presents_.insert(presents_.end(), {results[1], results[2]});
+        return results[0];
+    }
+
     std::string attend(const std::string& x, const std::string& layer) {
         const auto project = [&](int64_t heads) {
             return splitHeads(node("MatMul", {x, weight({kWidth, heads * kHeadSize})}), heads);
@@ -56,6 +75,7 @@ private:
         const Shape cache = {-1, kKeyHeads, -1, kHeadSize};
         const std::string pastKeys = input("past.key" + layer, type, cache);
         const std::string pastValues = input("past.value" + layer, type, cache);
+        if (isGrouped()) return attendInGroups(x, pastKeys, pastValues);
         std::string q = project(2 * kKeyHeads);
         std::string k = project(kKeyHeads);
         const std::string v = project(kKeyHeads);
@@ -94,6 +114,8 @@ private:
 
     Form form_;
     Names presents_;
+    std::string lastKeys_;
+    std::string keyCount_;
 };
 
 /// One sequence, fed by hand. Copies continue apart.
@@ -104,14 +126,15 @@ public:
           net_(model.loadPlain()),
           caches_(2 * kLayers, Tensor(model.type, {batch, kKeyHeads, 0, kHeadSize})) {}
 
-    /// Random frames for the next step. Every seventh token is padding.
+    /// Random frames for the next step. Every seventh token is padding, except under GroupQueryAttention.
     std::vector<Tensor> frames(int64_t steps) const {
         const int64_t batch = caches_[0].shape()[0];
         const int64_t total = caches_[0].shape()[2] + steps;
         std::vector<Tensor> made = {randomTensor({batch, steps, kWidth}, model_->type)};
         if (!model_->isMasked()) return made;
         Tensor& kept = made.emplace_back(DataType::Int64, Shape{batch, total});
-        for (int64_t k = 0; k < kept.total(); ++k) kept.data<int64_t>()[k] = k % total % 7 == 3 + k / total ? 0 : 1;
+        for (int64_t k = 0; k < kept.total(); ++k)
+            kept.data<int64_t>()[k] = !model_->isGrouped() && k % total % 7 == 3 + k / total ? 0 : 1;
         return made;
     }
 
@@ -140,8 +163,8 @@ private:
 
 TEST_CASE("A decoder's stream equals a loop that feeds its caches back, as they outgrow their room",
           "[streams][decoder]") {
-    const Form form =
-        GENERATE(Form::Bare, Form::Masked, Form::Table, Form::Operator, Form::MaskedOperator, Form::Peeking);
+    const Form form = GENERATE(Form::Bare, Form::Masked, Form::Table, Form::Operator, Form::MaskedOperator,
+                               Form::Grouped, Form::Peeking);
     const DecoderModel model(form, GENERATE(DataType::Float32, DataType::Float16));
     CAPTURE(form, model.type);
     Stream stream = model.load().openStream(model.options());
@@ -172,6 +195,19 @@ TEST_CASE("Forks of a decoder, and its saved states, continue apart", "[streams]
     }
     stream.restore(saved);
     Judge(atFork).follow(stream, {1, 1});
+}
+
+TEST_CASE("GroupQueryAttention's stream follows a sample whose length falls behind its cache", "[streams][decoder]") {
+    const DecoderModel model(Form::Grouped);
+    Stream stream = model.load().openStream(model.options());
+    Judge judge(model, 2);
+    judge.follow(stream, {3, 1, 1});
+    std::vector<Tensor> padded = judge.frames(1);
+    padded[1].data<int64_t>()[padded[1].total() - 1] = 0;
+    std::vector<Tensor> outputs;
+    stream.step(padded, outputs);
+    judge.check(padded, outputs[0]);
+    judge.follow(stream, {1, 2});
 }
 
 TEST_CASE("Decoders step together between steps of their own", "[streams][decoder]") {
@@ -225,7 +261,9 @@ TEST_CASE("A decoder's step makes no plan and copies no cache while there is roo
 }
 
 TEST_CASE("A decoder with a growing mask doesn't plan its layers again", "[streams][decoder]") {
-    const DecoderModel model(GENERATE(Form::Masked, Form::Table, Form::MaskedOperator));
+    const Form form = GENERATE(Form::Masked, Form::Table, Form::MaskedOperator, Form::Grouped);
+    CAPTURE(form);
+    const DecoderModel model(form);
     const auto allocationsOfStep = [&](bool appendsInPlace) {
         Net net = model.load();
         net.enablePass("attention", appendsInPlace);

@@ -17,6 +17,14 @@ std::shared_ptr<const Program> programOf(Model&& edited, const Registry& registr
     return std::make_shared<const Program>(model, model->graph, registry);
 }
 
+/// Whether the layers can work with this result of the prologue, in a step that ends with so many keys.
+bool suits(const Tensor& result, Handover kind, int64_t keys) {
+    const Shape& shape = result.shape();
+    if (kind == Handover::Mask) return !shape.empty() && shape[shape.size() - 1] == keys;
+    return kind == Handover::Plain ||
+           std::ranges::count(std::span(result.data<int64_t>(), result.total()), keys - 1) == result.total();
+}
+
 }  // namespace
 
 std::unique_ptr<const Decoder> Decoder::of(std::shared_ptr<const Program> whole, std::span<const PairedPorts> pairs,
@@ -28,7 +36,8 @@ std::unique_ptr<const Decoder> Decoder::of(std::shared_ptr<const Program> whole,
     if (!split) return nullptr;
     return std::make_unique<const Decoder>(
         Decoder{std::move(split->caches), std::move(split->growingAxes), std::move(split->measured),
-                std::move(split->isMask), programOf(std::move(split->prologue), compiler.registry()),
+                std::move(split->handovers), std::move(split->groupKeys),
+                programOf(std::move(split->prologue), compiler.registry()),
                 programOf(std::move(split->layers), compiler.registry()), std::move(whole), std::move(evaluate)});
 }
 
@@ -82,7 +91,13 @@ DecoderRunner::Sizes DecoderRunner::walk(std::span<const TensorView> inputs) con
     const auto growsAlike = [&](const PairedPorts& cache) {
         return inputs[cache.input].shape[kStepAxis] == past && totalOf(cache) == total;
     };
-    if (total > past && std::ranges::all_of(decoder_.caches, growsAlike)) sizes.added = total - past;
+    const auto fillsGrowth = [&](ValueId keys) {
+        return facts.shape(keys).size() == 3 && facts.shape(keys)[1] == total - past;
+    };
+    if (total > past && std::ranges::all_of(decoder_.caches, growsAlike) &&
+        std::ranges::all_of(decoder_.groupKeys, fillsGrowth)) {
+        sizes.added = total - past;
+    }
     return sizes;
 }
 
@@ -115,9 +130,7 @@ std::optional<int64_t> DecoderRunner::begin(std::span<const TensorView> inputs, 
         throw;
     }
     for (size_t k = 0; k < prologueResults_.size(); ++k) {
-        const Shape& shape = prologueResults_[k].shape();
-        if (decoder_.isMask[k] && (shape.empty() || shape[shape.size() - 1] != past + *sizes_->added))
-            return std::nullopt;
+        if (!suits(prologueResults_[k], decoder_.handovers[k], past + *sizes_->added)) return std::nullopt;
     }
     return sizes_->added;
 }
@@ -146,7 +159,8 @@ bool DecoderRunner::finish(std::span<const TensorView> inputs, std::span<const T
     for (size_t k = 0; k < rooms.size(); ++k) layerInputs_[decoder_.caches[k].input] = TensorView(*rooms[k]);
     *next++ = TensorView(past_);
     for (size_t k = 0; k < prologueResults_.size(); ++k) {
-        *next++ = TensorView(decoder_.isMask[k] ? padded(k, rooms[0]->shape()[kStepAxis]) : prologueResults_[k]);
+        *next++ = TensorView(decoder_.handovers[k] == Handover::Mask ? padded(k, rooms[0]->shape()[kStepAxis])
+                                                                     : prologueResults_[k]);
     }
     std::swap_ranges(results.begin(), results.end(), layerResults_.begin());
     try {

@@ -23,7 +23,8 @@ struct Decoder {
     std::vector<PairedPorts> caches;
     std::vector<size_t> growingAxes;
     std::vector<ValueId> measured;
-    std::vector<bool> isMask;
+    std::vector<Handover> handovers;
+    std::vector<ValueId> groupKeys;
     std::shared_ptr<const Program> prologue;
     std::shared_ptr<const Program> layers;
 

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 namespace gyre::engine {
 namespace {
@@ -29,7 +30,6 @@ public:
                 if (isFree && std::ranges::count(roles.frames, k) > 0) fallbacks_.push_back(shape[axis]);
             }
         }
-        fallbacks_.push_back(0);
         for (const size_t k : roles.states) {
             if (!subject.inputs[k].spec.present() && declaredSpec(ports_[k], 0).present()) open_.push_back(k);
         }
@@ -42,25 +42,31 @@ public:
     }
 
     ModelFacts shapeAndWalk() {
-        for (const int64_t fallback : fallbacks_) {
-            const bool isGuess = shapeWith(fallback);
-            ModelFacts facts = subject_.walk();
-            if (!isGuess || facts.failure.empty()) return facts;
+        // A mask that spans a cache and the frames fits only an empty cache, whose steps come after its batch.
+        for (const bool emptiesLast : {false, true}) {
+            for (const int64_t fallback : fallbacks_) {
+                const bool isGuess = shapeWith(fallback, emptiesLast);
+                ModelFacts facts = subject_.walk();
+                if (!isGuess || facts.failure.empty()) return facts;
+            }
         }
-        shapeWith(1);
+        shapeWith(1, false);
         return subject_.walk();
     }
 
 private:
-    /// Says whether any state took the fallback.
-    bool shapeWith(int64_t fallback) {
+    /// Gives each guessed axis the fallback, or with `emptiesLast` 0 to each state's last one. Says whether there are
+    /// any.
+    bool shapeWith(int64_t fallback, bool emptiesLast) {
         bool isGuess = false;
         for (const size_t k : open_) {
             Shape shape = *ports_[k].shape;
-            for (size_t axis = 0; axis < shape.size(); ++axis) {
+            int64_t guess = emptiesLast ? 0 : fallback;
+            for (size_t axis = shape.size(); axis-- > 0;) {
+                if (shape[axis] >= 0) continue;
                 isGuess = isGuess || isGuessed(k, axis);
-                if (shape[axis] < 0)
-                    shape[axis] = isGuessed(k, axis) ? fallback : named_.find(axisName(ports_[k], axis))->second;
+                shape[axis] = isGuessed(k, axis) ? std::exchange(guess, fallback)
+                                                 : named_.find(axisName(ports_[k], axis))->second;
             }
             // A single number may choose a branch, as a sample rate does. Like any state it starts as 0.
             subject_.inputs[k] = {{ports_[k].type, shape},

@@ -65,6 +65,10 @@ private:
 
     Kind kindOfStep(const NodeFacts& entry, size_t input, ValueId output) const {
         const AxisMap& axes = entry.axes;
+        for (const auto& [past, present] : axes.caches) {
+            if (past == input && present < entry.node->outputs.size() && entry.node->outputs[present] == output)
+                return Kind::Copied;
+        }
         const TensorSpec& source = facts_.spec(entry.node->inputs[input]);
         const bool isElementwise = input < axes.inputs.size() && axes.kind.index() == 0 && axes.windows.empty() &&
                                    std::ranges::all_of(axes.inputs[input], [&](int64_t label) {

@@ -43,6 +43,12 @@ void writeCorrections(const SegmentInput& input, RowRange ticks, int64_t length,
     }
 }
 
+/// The rows that the segment is given. Keys have room to spare, until their window begins to slide and keeps its size.
+RowRange paddedRows(const SegmentInput& input, RowRange ticks) {
+    const RowRange rows = input.rowsOf(ticks);
+    return input.padsKeys && rows.first == 0 ? RowRange{0, capacityFor(rows.last)} : rows;
+}
+
 }  // namespace
 
 int64_t Pipeline::firstNeededRow(size_t queue, int64_t n) const {
@@ -99,6 +105,11 @@ void PipelineStep::runSegment(const Arguments& arguments, size_t index, RowRange
     PipelineWorkspace::Runner& runner = *arguments.workspace.runners[index];
     std::vector<Tensor>& made = runner.made.of(ticks.size());
     std::vector<Tensor>& outputs = runner.outputs.of(ticks.size());
+    // Making room moves a queue, so it comes before any view of one. The queries may lie in the queue of the keys.
+    for (const SegmentInput& input : segment.inputs) {
+        if (input.kind == InputKind::Rows && input.padsKeys)
+            state.queues[input.index].reserve(paddedRows(input, ticks).last, arguments.memoryLimit);
+    }
     for (size_t k = 0; k < segment.inputs.size(); ++k)
         bind(arguments, segment.inputs[k], ticks, state, made[k], runner.inputs[k]);
 
@@ -133,8 +144,7 @@ void PipelineStep::bind(const Arguments& arguments, const SegmentInput& input, R
         return;
     }
     const RowRange rows = input.rowsOf(ticks);
-    // A window that has begun to slide keeps its size.
-    const RowRange given = input.padsKeys && rows.first == 0 ? RowRange{0, capacityFor(rows.last)} : rows;
+    const RowRange given = paddedRows(input, ticks);
     if (input.kind == InputKind::Count) {
         TensorStorage::recycle(made, DataType::Int64, Shape());
         *made.data<int64_t>() = rows.size();
@@ -162,7 +172,6 @@ void PipelineStep::bind(const Arguments& arguments, const SegmentInput& input, R
         state.queues[input.index].gather(queue.row, given, rows.last, input.window, made);
     } else {
         made = Tensor();
-        if (input.padsKeys) state.queues[input.index].reserve(given.last, arguments.memoryLimit);
         view = state.queues[input.index].view(queue.row, given);
         return;
     }
