@@ -86,10 +86,10 @@ void transposeTiles(const Axis* axes, size_t /*bytes*/, const std::byte* source,
     }
 }
 
-#if HWY_MAX_BYTES == 64
+/// A square is a cache line each way, so each line of either side is visited once.
 constexpr int64_t kSquare = 16;
 
-/// With vectors as long as cache lines, each line of either side is visited once.
+#if HWY_MAX_BYTES == 64
 HWY_INLINE void transposeSquare(const std::byte* source, int64_t sourceStep, std::byte* target, int64_t targetStep) {
     const hn::FixedTag<float, kSquare> d;
     hn::Vec<decltype(d)> lines[kSquare];
@@ -105,6 +105,25 @@ HWY_INLINE void transposeSquare(const std::byte* source, int64_t sourceStep, std
     }
     GYRE_UNROLLED for (int64_t k = 0; k < kSquare; ++k) hn::StoreU(lines[k], d, words(target + k * targetStep));
 }
+#else
+HWY_INLINE void transposeSquare(const std::byte* source, int64_t sourceStep, std::byte* target, int64_t targetStep) {
+    // Lines that lie a multiple of 4 KB apart share a set of L1, so only a few of either side may be open at once.
+    HWY_ALIGN float square[kSquare * kSquare];
+    auto* const bytes = reinterpret_cast<std::byte*>(square);
+    GYRE_UNROLLED for (int64_t column = 0; column < kSquare; column += kWideTile) {
+        GYRE_UNROLLED for (int64_t row = 0; row < kSquare; row += 4) {
+            transposeStrip<kWideTile>(source + row * kWord + column * sourceStep, sourceStep,
+                                      bytes + (row * kSquare + column) * kWord, kSquare * kWord);
+        }
+    }
+    GYRE_UNROLLED for (int64_t row = 0; row < kSquare; ++row) {
+        const hn::FixedTag<float, kWideTile> d;
+        GYRE_UNROLLED for (int64_t k = 0; k < kSquare; k += kWideTile) {
+            hn::StoreU(hn::Load(d, square + row * kSquare + k), d, words(target + row * targetStep) + k);
+        }
+    }
+}
+#endif
 
 void transposeSquares(const Axis* axes, size_t /*bytes*/, const std::byte* source, std::byte* target) {
     // The inner loop follows the side whose lines lie further apart, because only runs of lines are prefetched.
@@ -125,7 +144,6 @@ void transposeSquares(const Axis* axes, size_t /*bytes*/, const std::byte* sourc
         }
     }
 }
-#endif
 
 /// For two or three columns, with no gaps between the target's rows.
 template <int64_t Count>
@@ -216,9 +234,7 @@ StridedCopy::Kernel findVectorKernel(const Axis& rows, const Axis& columns, int6
     if (rows.sourceStep != kWord) {
         return columns.sourceStep == 2 * kWord && columns.size > kWideTile ? takeEveryOther : nullptr;
     }
-#if HWY_MAX_BYTES == 64
     if (rows.size >= kSquare && columns.size >= kSquare) return transposeSquares;
-#endif
     if (rows.size >= 4 && columns.size >= kWideTile) return transposeTiles<kWideTile>;
     if (rows.size >= 4 && columns.size >= 4) return transposeTiles<4>;
     if (rows.size >= kWideTile && rows.targetStep == columns.size * kWord) {

@@ -1,6 +1,7 @@
 // Elementwise steps on float32. Each step is a loop over a block that stays in L1, and only the last writes the output.
 
 #include "kernels/activation.hpp"
+#include "kernels/copy.hpp"
 #include "kernels/elementwise_kernels.hpp"
 #include "kernels/simd_targets.hpp"
 
@@ -55,6 +56,11 @@ HWY_INLINE void expandRows(const OperandRows& source, int64_t step, float* targe
     const bool isRun = uniform || step == 1;
     if (isRun && columns <= 4) return expandShortRows(hn::CappedTag<float, 4>(), source, target);
     if (isRun && columns <= 2 * kCount) return expandShortRows(kTag, source, target);
+    // An operand in the other layout. Below this size, setting up the transpose takes longer than it saves.
+    constexpr int64_t kFewestTransposed = 256;
+    if (!isRun && rowStride == 1 && rows >= 4 && rows * columns >= kFewestTransposed) {
+        return StridedCopy(sizeof(float), {rows, columns}, {1, step}, {columns, 1}).run(data, target);
+    }
     for (int64_t row = 0; row < rows; ++row, target += columns) {
         const float* from = data + row * rowStride;
         if (uniform) {

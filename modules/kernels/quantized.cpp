@@ -62,12 +62,25 @@ void quantizeToWords(const float* values, Quantization form, void* quantized, in
     }
 }
 
-void dequantizeRun(const void* quantized, Quantization form, float* values, int64_t count) {
+template <typename T>
+void dequantizeAs(const void* quantized, Quantization form, float* values, int64_t count) {
     const Floats d;
-    for (int64_t k = 0; k < count; k += kLanes) {
-        const auto steps = hn::ConvertTo(d, loadCentered(quantized, form, k));
-        storeWithin(hn::Mul(steps, hn::Set(d, form.scale)), d, values, k, count - k);
-    }
+    const IntegerVector zeroPoint = hn::Set(Integers(), form.zeroPoint);
+    const Vector scale = hn::Set(d, form.scale);
+    const auto valuesAt = [&](int64_t k) HWY_ATTR {
+        return hn::Mul(hn::ConvertTo(d, hn::Sub(loadWidened<T>(quantized, k), zeroPoint)), scale);
+    };
+    int64_t k = 0;
+    for (; k + kLanes <= count; k += kLanes) hn::StoreU(valuesAt(k), d, values + k);
+    if (k < count) storeWithin(valuesAt(k), d, values, k, count - k);
+}
+
+void dequantizeRun(const void* quantized, Quantization form, float* values, int64_t count) {
+    const auto run = form.type == DataType::UInt8    ? dequantizeAs<uint8_t>
+                     : form.type == DataType::Int8   ? dequantizeAs<int8_t>
+                     : form.type == DataType::UInt16 ? dequantizeAs<uint16_t>
+                                                     : dequantizeAs<int16_t>;
+    run(quantized, form, values, count);
 }
 
 void findRange(const float* values, int64_t count, float& lowest, float& highest) {

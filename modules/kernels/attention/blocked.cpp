@@ -135,6 +135,10 @@ private:
 
     void addBlock(const ScoreBlock& block, const MaskEffect& effect) {
         float* const scores = memory_.scores;
+        // A long head's K and V outgrow the second cache, so each product fetches the rows that the next one reads.
+        const auto denseBytes = [&](const StridedRows& rows, int64_t columns) {
+            return rows.rowStride == columns ? block.keys * columns * int64_t{sizeof(float)} : 0;
+        };
         multiplyPanel({.a = keys_.data + block.firstKey * keys_.rowStride,
                        .rowOffsets = memory_.keyRows,
                        .rows = block.keys,
@@ -142,7 +146,9 @@ private:
                        .depth = problem_.depth,
                        .b = {memory_.queries, width_},
                        .columns = width_,
-                       .result = {scores, width_}});
+                       .result = {scores, width_},
+                       .upcoming = values_.data + block.firstKey * values_.rowStride,
+                       .upcomingBytes = denseBytes(values_, problem_.valueSize)});
         capScores(problem_, scores, block.keys * width_);
         applyMask(problem_.mask, effect, block, scores, width_);
         if (problem_.causalOffset) hideLaterKeys(block);
@@ -155,7 +161,9 @@ private:
                        .b = {scores, width_},
                        .columns = width_,
                        .start = {memory_.results, width_},
-                       .result = {memory_.results, width_}});
+                       .result = {memory_.results, width_},
+                       .upcoming = keys_.data + (block.firstKey + block.keys) * keys_.rowStride,
+                       .upcomingBytes = denseBytes(keys_, problem_.depth)});
     }
 
     void hideLaterKeys(const ScoreBlock& block) const {

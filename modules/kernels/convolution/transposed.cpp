@@ -137,11 +137,17 @@ private:
 
 double transposedCycles(const ConvolutionShape& shape) {
     constexpr double kCyclesPerAddedVector = 4;
+    // A partial vector has a masked store, which is slow on some processors, and the next row's load waits for it.
+    constexpr double kCyclesPerPartialVector = 16;
+    const int64_t partial = shape.groupFilters() > kFewColumns && shape.groupFilters() % vectorLanes() != 0
+                                ? shape.groups * shape.taps()
+                                : 0;
     const int64_t products = shape.groups * ceilDiv(shape.taps() * shape.groupFilters(), vectorLanes());
     const int64_t added = shape.groups * shape.taps() * ceilDiv(shape.groupFilters(), vectorLanes());
     return static_cast<double>(shape.batch * shape.inputPixels()) *
            (static_cast<double>(products * shape.groupChannels()) * kCyclesPerFma +
-            static_cast<double>(added) * kCyclesPerAddedVector);
+            static_cast<double>(added) * kCyclesPerAddedVector +
+            static_cast<double>(partial) * kCyclesPerPartialVector);
 }
 
 KernelPtr makeTransposed(const ConvolutionShape& shape, const ConvolutionOptions& options) {

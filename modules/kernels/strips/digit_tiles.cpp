@@ -62,6 +62,12 @@ struct WordDigits {
 
     template <int kBits>
     static HWY_INLINE IntegerVector weights(IntegerVector words, int part) {
+#if GYRE_DOT_X86
+        // Shifted within its 16 bits, the highest field needs no mask.
+        const hn::Repartition<uint16_t, Integers> halves;
+        if (part + 1 == 16 / kBits)
+            return hn::BitCast(Integers(), hn::ShiftRight<16 - kBits>(hn::BitCast(halves, words)));
+#endif
         return fieldsOf(words, part % 2 * 8 + part / 2 * 4, kBits == 8 ? 0x00FF00FF : 0x000F000F);
     }
     static HWY_INLINE IntegerVector digits(const std::byte* word) { return broadcastQuad(word); }
