@@ -103,8 +103,8 @@ public:
             cv::resize(frame, small, {std::max(1, cvFloor(frame.cols * scale)), 2 * rows_}, 0, 0, cv::INTER_AREA);
             for (int y = 0; y < small.rows; y += 2) {
                 for (int x = 0; x < small.cols; ++x) {
-                    const cv::Vec3b upper = small(y, x);
-                    const cv::Vec3b lower = small(y + 1, x);
+                    const cv::Vec3b& upper = small(y, x);
+                    const cv::Vec3b& lower = small(y + 1, x);
                     text += fmt::format("\033[38;2;{};{};{};48;2;{};{};{}m\u2580", upper[2], upper[1], upper[0],
                                         lower[2], lower[1], lower[0]);
                 }

@@ -77,8 +77,8 @@ double DepthwiseConvolution::cycles(const ConvolutionShape& shape, bool writesDe
         // Each plane of the output stages all the planes that it reads.
         const WindowAxis planes = shape.axes.size() == 3 ? shape.axes[0] : WindowAxis();
         const int64_t staged = planes.output * longestReach(planes, shape.transposed, 1);
-        perVector += static_cast<double>(shape.inputPixels() / planes.input) * static_cast<double>(staged) *
-                     kCyclesPerTransposedVector;
+        const int64_t planePixels = shape.inputPixels() / planes.input;
+        perVector += static_cast<double>(planePixels) * static_cast<double>(staged) * kCyclesPerTransposedVector;
     }
     return perVector * static_cast<double>(shape.batch * ceilDiv(shape.channels, vectorLanes()));
 }

@@ -6,7 +6,7 @@
 
 #include <string_view>
 
-struct cudnnContext;
+struct cudnnContext;  // NOLINT(readability-identifier-naming): cuDNN names it
 
 namespace gyre::emulation {
 
