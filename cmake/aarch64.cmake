@@ -15,7 +15,7 @@ set(CMAKE_FIND_ROOT_PATH_MODE_PACKAGE ONLY)
 # Unpacked packages lack the links that Debian's alternatives make to BLAS and LAPACK, which OpenCV loads.
 set(gyre_arm_libraries ${CMAKE_SYSROOT}/usr/lib/aarch64-linux-gnu)
 set(gyre_arm_path ${gyre_arm_libraries}/blas:${gyre_arm_libraries}/lapack)
-set(CMAKE_EXE_LINKER_FLAGS_INIT -Wl,--allow-shlib-undefined)
+set(CMAKE_EXE_LINKER_FLAGS_INIT -Wl,-rpath-link=${gyre_arm_libraries}:${CMAKE_SYSROOT}/lib/aarch64-linux-gnu:${gyre_arm_path})
 
 # The Neoverse N1 is Graviton 2's core, and has the dot products of bytes.
 set(CMAKE_CROSSCOMPILING_EMULATOR qemu-aarch64 -cpu neoverse-n1 -L ${CMAKE_SYSROOT} -E LD_LIBRARY_PATH=${gyre_arm_path})

@@ -37,6 +37,13 @@
 #define GYRE_X86(intrinsic) _mm_##intrinsic
 #endif
 
+#if defined(__ARM_FEATURE_DOTPROD)
+#define GYRE_SDOT "sdot"
+#else
+// The directive holds for the rest of the file, so it also names what a compiler's options may have enabled.
+#define GYRE_SDOT ".arch armv8.2-a+dotprod+crypto+fp16\n\tsdot"
+#endif
+
 HWY_BEFORE_NAMESPACE();
 namespace gyre::kernels::HWY_NAMESPACE {
 
@@ -158,13 +165,21 @@ struct Dot<DotPath::Pairs> : DotOfQuads {
 /// every kernel.
 template <>
 struct Dot<DotPath::Fused> : DotOfQuads {
-    static constexpr int spareRegisters(int vectors) { return vectors + (GYRE_DOT_NEON ? 3 : 2); }
+    static constexpr int spareRegisters(int vectors) { return vectors + (GYRE_DOT_NEON ? 8 : 2); }
 
 #if GYRE_DOT_NEON
     static constexpr int32_t kInputShift = 128;
 
     static HWY_INLINE Inputs inputs(IntegerVector quads) {
         return hn::Xor(quads, hn::Set(Integers(), static_cast<int32_t>(0x80808080)));
+    }
+
+    /// As `add`, with one quad of `a` for all the lanes of `b`.
+    template <int kLane>
+    static HWY_INLINE IntegerVector addByLane(IntegerVector sums, Inputs a, Weights b) {
+        auto raw = sums.raw;
+        asm(GYRE_SDOT " %0.4s, %1.16b, %2.4b[%c3]" : "+w"(raw) : "w"(b.raw), "w"(a.raw), "i"(kLane));
+        return IntegerVector{raw};
     }
 #endif
 
@@ -175,7 +190,7 @@ struct Dot<DotPath::Fused> : DotOfQuads {
 #elif HWY_TARGET == HWY_AVX2
         asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(raw) : "x"(a.raw), "x"(b.raw));
 #else
-        asm(".arch_extension dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(raw) : "w"(a.raw), "w"(b.raw));
+        asm(GYRE_SDOT " %0.4s, %1.16b, %2.16b" : "+w"(raw) : "w"(a.raw), "w"(b.raw));
 #endif
         return IntegerVector{raw};
     }

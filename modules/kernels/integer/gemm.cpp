@@ -40,6 +40,8 @@ struct BlockProduct {
     const int64_t* rowOffsets = nullptr;
     const int64_t* quadOffsets = nullptr;
     int64_t quads = 0;
+    /// On Arm: how many of the first quads come in fours that lie side by side in A.
+    int64_t quadsInFours = 0;
     const int8_t* b = nullptr;
     /// Where the quads of B lie. The fused tiles take them in order, and the others by the table.
     int64_t bStride = 0;
@@ -55,6 +57,42 @@ struct BlockProduct {
 
 template <class SomeDot>
 constexpr bool kReadsTable = GYRE_DOT_X86 && !std::is_same_v<SomeDot, Dot<DotPath::Fused>>;
+
+/// Arm's dot product takes any one lane of A, so one load of a row serves four quads. Returns the quads that it added.
+template <class SomeDot, int kRows, int kVectors>
+HWY_INLINE int64_t addQuadsByLane([[maybe_unused]] IntegerVector (&sums)[kRows][kVectors],
+                                  [[maybe_unused]] const uint8_t* (&rows)[kRows], [[maybe_unused]] const int8_t* b,
+                                  [[maybe_unused]] const BlockProduct& product, [[maybe_unused]] uintptr_t& upcoming) {
+#if GYRE_DOT_NEON
+    if constexpr (std::is_same_v<SomeDot, Dot<DotPath::Fused>>) {
+        const int64_t stride = product.bStride;
+        const uintptr_t upcomingStep = std::min(kCacheLine, 4 * product.upcomingStep);
+        for (const int64_t *offset = product.quadOffsets, *end = offset + product.quadsInFours; offset != end;
+             offset += 4) {
+            IntegerVector inputs[kRows];
+            GYRE_UNROLLED for (int row = 0; row < kRows; ++row) inputs[row] =
+                SomeDot::inputs(loadQuads(rows[row] + *offset));
+            const auto addLane = [&]<int kLane>(std::integral_constant<int, kLane>) {
+                GYRE_UNROLLED for (int v = 0; v < kVectors; ++v) {
+                    const IntegerVector weights = loadQuads(b + 4 * kLanes * v);
+                    GYRE_UNROLLED for (int row = 0; row < kRows; ++row) {
+                        sums[row][v] = SomeDot::template addByLane<kLane>(sums[row][v], inputs[row], weights);
+                    }
+                }
+                b += stride;
+            };
+            [&]<int... kLanesOfA>(std::integer_sequence<int, kLanesOfA...>) {
+                (addLane(std::integral_constant<int, kLanesOfA>()), ...);
+            }
+            (std::make_integer_sequence<int, 4>());
+            __builtin_prefetch(reinterpret_cast<const void*>(upcoming), 0, 2);
+            upcoming += upcomingStep;
+        }
+        return product.quadsInFours;
+    }
+#endif
+    return 0;
+}
 
 /// `tiles` tiles, one below the other, from that row and column of the block.
 template <class Dot, int kRows, int kVectors>
@@ -75,7 +113,8 @@ void multiplyTiles(BlockProduct& product, int64_t firstRow, int64_t column, int6
         const int8_t* const panel = product.b + 4 * column;
         const int64_t* const offsets = product.quadOffsets;
         const int64_t* const bOffsets = product.bOffsets;
-        for (int64_t quad = 0, quads = product.quads; quad < quads; ++quad) {
+        const int64_t done = addQuadsByLane<Dot>(sums, rows, panel, product, upcoming);
+        for (int64_t quad = done, quads = product.quads; quad < quads; ++quad) {
             const int8_t* b = panel + (kReadsTable<Dot> ? bOffsets[quad] : quad * bStride);
             typename Dot::Weights weights[kVectors];
             GYRE_UNROLLED for (int v = 0; v < kVectors; ++v) weights[v] = Dot::weights(loadQuads(b + 4 * kLanes * v));
@@ -191,7 +230,11 @@ public:
     }
 
 private:
-    IndexRange quadsOf(int64_t block) const { return IndexRange{0, b_.quads()}.part(block, blocks_); }
+    /// Blocks begin at whole fours of quads.
+    IndexRange quadsOf(int64_t block) const {
+        const IndexRange fours = IndexRange{0, engine::ceilDiv(b_.quads(), 4)}.part(block, blocks_);
+        return {4 * fours.first, std::min(4 * fours.last, b_.quads())};
+    }
 
     /// Puts the block's narrow quads first, and counts them. Trained weights of 8 bits are mostly small, so most of
     /// their quads can take the path of pairs even where the whole matrix can't.
@@ -226,10 +269,16 @@ private:
         if (set_.readsTable) {
             for (int64_t quad = 0; quad < quads.size(); ++quad) bOffsets_[quad] = quad * stride;
         }
+        const int64_t* const offsets = a_.quadOffsets ? a_.quadOffsets + quads.first : kEveryFourth.data();
+        int64_t inFours = 0;
+        for (const int64_t* at = offsets; GYRE_DOT_NEON && inFours + 4 <= quads.size(); at += 4, inFours += 4) {
+            if (at[1] != *at + 4 || at[2] != *at + 8 || at[3] != *at + 12) break;
+        }
         return {.a = a_.quadOffsets ? a_.data : a_.data + 4 * quads.first,
                 .rowOffsets = a_.rowOffsets,
-                .quadOffsets = a_.quadOffsets ? a_.quadOffsets + quads.first : kEveryFourth.data(),
+                .quadOffsets = offsets,
                 .quads = quads.size(),
+                .quadsInFours = inFours,
                 .b = panel + quads.first * stride,
                 .bStride = stride,
                 .bOffsets = bOffsets_.data()};
