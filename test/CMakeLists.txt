@@ -21,7 +21,10 @@ set_source_files_properties(support/main.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS 
 
 # A shell can't start a program that was built for another processor, so each gets a script that starts its emulator.
 set(programs_folder ${PROJECT_BINARY_DIR})
+set(ordinary_cases "~[shared]")
 if(CMAKE_CROSSCOMPILING_EMULATOR)
+  # QEMU has a thread of its own, and aborts when a child of fork() starts threads.
+  string(APPEND ordinary_cases "~[process]")
   set(programs_folder ${PROJECT_BINARY_DIR}/emulated)
   list(JOIN CMAKE_CROSSCOMPILING_EMULATOR "' '" emulator)
   foreach(name gyre gyre-detect gyre-generate gyre-read gyre-track gyre-train)
@@ -54,7 +57,7 @@ foreach(folder IN LISTS folders)
   # A folder's own needs, such as further libraries for ${program}.
   include(${CMAKE_CURRENT_SOURCE_DIR}/${folder}/program.cmake OPTIONAL)
 
-  add_test(NAME ${folder} COMMAND ${program} "~[shared]")
+  add_test(NAME ${folder} COMMAND ${program} ${ordinary_cases})
   foreach(source IN LISTS sources)
     file(STRINGS ${source} tagged REGEX "\\[shared\\]")
     if(tagged)

@@ -15,8 +15,15 @@ using namespace engine;
 
 namespace {
 
-/// No address is used twice.
+/// No device uses an address twice.
 constexpr size_t kAddressSpaceBytes = size_t{16} << 30;
+
+/// Addresses that can't be dereferenced. All devices share them, because QEMU keeps a record of every page ever mapped.
+char* forbiddenAddresses() {
+    static void* const start =
+        mmap(nullptr, kAddressSpaceBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    return static_cast<char*>(start);
+}
 
 std::shared_ptr<void> allocateNaNs(size_t bytes) {
     std::shared_ptr<void> storage = allocateBytes(bytes);
@@ -225,14 +232,9 @@ void TestQueue::lead(void* stream) {
     static_cast<TestQueue*>(stream)->waitFor(*this);
 }
 
-TestDevice::TestDevice()
-    : addressSpace_(static_cast<char*>(
-          mmap(nullptr, kAddressSpaceBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0))) {
-    REQUIRE((addressSpace_ != MAP_FAILED));
-}
+TestDevice::TestDevice() : addressSpace_(forbiddenAddresses()) { REQUIRE((addressSpace_ != MAP_FAILED)); }
 
 TestDevice::~TestDevice() {
-    munmap(addressSpace_, kAddressSpaceBytes);
     CHECK(brokenRules_ == "");
     CHECK(blocks_.size() + pinned_.size() == 0);
 }

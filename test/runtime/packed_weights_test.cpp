@@ -116,12 +116,13 @@ TEST_CASE("An older plan is dropped if its packed weights don't fit beside a new
 }
 
 TEST_CASE("A packed form is freed with the last plan that uses it", "[weights]") {
+    const size_t atStart = largeBlockBytes();
     Net net = convolution().load();
     net.setNumThreads(1);
     run(net, {image(32, 32)});
     REQUIRE(kernelOf(net) == "Winograd");
     const size_t withWinograd = largeBlockBytes();
-    if (withWinograd == 0) return skip("this system has no huge pages, by which the test finds the packed forms");
+    if (withWinograd == atStart) return skip("this system has no huge pages, by which the test finds the packed forms");
 
     const auto replaceAllPlans = [](Net& each) {
         for (int64_t width = 1; width <= 16; ++width) {

@@ -118,7 +118,7 @@ TEST_CASE("A NaN, an infinity, an outlier or a blank region reaches only its own
 
 TEST_CASE("Filters of small integers count a mask exactly", "[conv]") {
     std::set<std::string> kernels;
-    for (int round = 0; round < 12; ++round) {
+    for (int round = 0; round < 40; ++round) {
         const Problem problem;
         const auto whole = [](const Tensor& t) {
             return t.convertedTo(DataType::Int32).convertedTo(DataType::Float32);
