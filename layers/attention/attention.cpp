@@ -68,8 +68,9 @@ public:
         if (!holdsWholeRows_) return kernels::attend(problem, internals[Workers], pool);
         if (out[Y].total() == 0 && !(out.has(Scores) && out[Scores].total() > 0)) return;
         const kernels::ScoreReport report{out[Scores].data, shapes_.allKeys.shape[2], form_.reportedScores()};
-        visitFloat(in[Q].type,
-                   [&]<typename T>(T) { kernels::attendByWholeRows<T>(problem, report, internals[Workers], pool); });
+        visitFloat(in[Q].type, [&]<typename T>(T) {
+            kernels::attendByWholeRows<T>(problem, report, args.internals[Workers], args.pool);
+        });
     }
 
     std::string kernelName() const override {

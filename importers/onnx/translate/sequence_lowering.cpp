@@ -270,7 +270,8 @@ private:
         Graph& body = node.subgraphs[0];
         std::vector<size_t> positions;
         // The internal Loop takes its packed lists last.
-        std::ranges::stable_partition(lists, [](const GrowingList& list) { return list.split.has_value(); });
+        std::stable_partition(lists.begin(), lists.end(),
+                              [](const GrowingList& list) { return list.split.has_value(); });
         int64_t packedLists = 0;
         for (GrowingList& list : lists) {
             positions.push_back(list.carried);

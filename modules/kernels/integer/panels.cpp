@@ -7,8 +7,6 @@
 namespace gyre::kernels {
 namespace {
 
-constexpr int64_t kWidth = BytePanels::kWidth;
-
 /// Calls `visit(quad, place, offset)` for each depth: its place in a quad, and its offset in column 0 of the matrix.
 template <typename Visit>
 void forEachDepth(const ByteMatrix& matrix, const Visit& visit) {

@@ -57,8 +57,8 @@ struct ByteDigits {
 
 /// Digits of 16 bits. Each four weights are two parts: the even ones and the odd ones.
 struct WordDigits {
-    static constexpr int kPerWord = 2;
-    static constexpr int32_t kWeightShift = 0;
+    [[maybe_unused]] static constexpr int kPerWord = 2;
+    [[maybe_unused]] static constexpr int32_t kWeightShift = 0;
 
     template <int kBits>
     static HWY_INLINE IntegerVector weights(IntegerVector words, int part) {
