@@ -11,7 +11,10 @@ if(GYRE_SANITIZE)
   target_compile_definitions(gyre_kernels PRIVATE GYRE_UNROLLED=)
   target_compile_options(gyre_kernels PRIVATE -U__OPTIMIZE__ -fno-sanitize=null,alignment,object-size,vptr,pointer-overflow)
 endif()
-if(GYRE_SANITIZE MATCHES address)
-  target_compile_options(gyre_kernels PRIVATE
+# The build type None compiles the rest quickly, for tests that spend their time in the kernels.
+if(NOT GYRE_SANITIZE)
+  target_compile_options(gyre_kernels PRIVATE $<$<CONFIG:None>:-O3>)
+elseif(GYRE_SANITIZE MATCHES address)
+  target_compile_options(gyre_kernels PRIVATE -O1
     -fno-sanitize-address-use-after-scope $<$<CXX_COMPILER_ID:Clang>:-fsanitize-address-outline-instrumentation>)
 endif()
