@@ -63,6 +63,30 @@ void multiplyByDots(const GatheredRows& a, const Panels& b, IndexRange columns, 
     }
 }
 
+/// Whether the product takes as long as reading B from beyond the second cache.
+bool isBoundByReading(int64_t rows, const Panels& b) {
+    return rows == 1 && b.width > 1 && b.unpackedRowStride == 0 && b.size() > kResidentFloats;
+}
+
+/// For one row without gaps, and panels of the full width. They are cut into kStreams runs, which are read side by
+/// side.
+void multiplyInStreams(const float* row, const Panels& b, IndexRange panels, Result result, const Epilogue& epilogue) {
+    alignas(64) std::array<float, kStreams * kWidestPanel> sums;
+    const int64_t run = ceilDiv(panels.size(), kStreams);
+    for (int64_t first = panels.first; first < panels.first + run; ++first) {
+        // A stream that has ended repeats the first, whose lines are at hand, and its sums are dropped.
+        std::array<const float*, kStreams> starts;
+        for (int64_t stream = 0, panel = first; stream < kStreams; ++stream, panel += run)
+            starts[stream] = b.panel(panel < panels.last ? panel : first);
+        multiplyStreams(row, b.depth, starts.data(), b.width, sums.data());
+        for (int64_t stream = 0, panel = first; panel < panels.last; ++stream, panel += run) {
+            const int64_t column = panel * b.width;
+            applyEpilogue(epilogue.from(0, column), {&sums[stream * kWidestPanel], b.width}, result.from(0, column), 1,
+                          b.width);
+        }
+    }
+}
+
 /// One panel, a block of its depth at a time.
 void multiplyInBlocks(const GatheredRows& a, const Panels& b, int64_t panel, Result result, const Epilogue& quick) {
     alignas(64) std::array<float, kMaxRows * kWidestPanel> partial;
@@ -118,6 +142,12 @@ void multiplyInBlocks(const GatheredRows& a, const Panels& b, int64_t panel, Res
 
 void multiplyRows(const GatheredRows& a, const Panels& b, IndexRange panels, Result result, const Epilogue& epilogue) {
     if (b.width == 1 && !a.depthOffsets && a.depthStride == 1) return multiplyByDots(a, b, panels, result, epilogue);
+    const IndexRange whole{panels.first, std::min(panels.last, b.columns / b.width)};
+    if (isBoundByReading(a.count, b) && !a.depthOffsets && a.depthStride == 1 && whole.size() > 1) {
+        multiplyInStreams(a.data + a.rowOffsets[0], b, whole, result, epilogue);
+        panels.first = whole.last;
+        if (panels.size() == 0) return;
+    }
     const SplitEpilogue split(epilogue);
     for (int64_t panel = panels.first; panel < panels.last; ++panel) {
         const int64_t column = panel * b.width;
@@ -146,7 +176,11 @@ ProductTasks::ProductTasks(int64_t rows, int64_t rowFloats, const Panels& b, int
     // Each thread reads the whole of whichever operand isn't divided, so divide the larger.
     const bool dividesPanels =
         static_cast<double>(b.size()) > static_cast<double>(rows) * static_cast<double>(rowFloats + b.columns);
-    if (dividesPanels) {
+    if (isBoundByReading(rows, b)) {
+        // Each task needs a panel for each of its streams.
+        const int64_t mostParts = std::max<int64_t>(b.count() / kStreams / threads, 1) * threads;
+        panelParts = std::min({tasks, mostParts, b.count()});
+    } else if (dividesPanels) {
         panelParts = std::min(tasks, b.count());
         // Where the panels can't be shared evenly, the rows are shared too.
         if (panelParts < threads || (b.count() % threads != 0 && b.count() < 4 * threads)) {

@@ -150,6 +150,23 @@ constexpr auto loopsByVectors(std::integer_sequence<int, kIndices...>) {
 
 constexpr auto kLoops = loopsByVectors(std::make_integer_sequence<int, 4>());
 
+template <int kVectors>
+void streamTile(const float* row, int64_t depth, const float* const* panels, float* sums) {
+    const Floats d;
+    Tile<kStreams, kVectors> tile;
+    tile.clear();
+    for (int64_t k = 0; k < depth; ++k) {
+        const Vector element = hn::Set(d, row[k]);
+        GYRE_UNROLLED for (int stream = 0; stream < kStreams; ++stream) {
+            GYRE_UNROLLED for (int v = 0; v < kVectors; ++v) {
+                const Vector weights = hn::LoadU(d, panels[stream] + (k * kVectors + v) * kLanes);
+                tile.sums[stream][v] = hn::MulAdd(element, weights, tile.sums[stream][v]);
+            }
+        }
+    }
+    tile.store({sums, kWidestPanel}, kVectors * kLanes);
+}
+
 template <int kCount>
 HWY_INLINE void dotTile(const float* shared, const float* others, const int64_t* offsets, int64_t depth, float* sums,
                         int64_t sumStride) {
@@ -201,6 +218,11 @@ void multiplyPanelTiles(const PanelProduct& product) {
     kLoops[width][height](product, progress, tiles - taller);
 }
 
+void multiplyStreamTile(const float* row, int64_t depth, const float* const* panels, int64_t width, float* sums) {
+    constexpr std::array kTiles{&streamTile<1>, &streamTile<2>, &streamTile<3>, &streamTile<4>};
+    kTiles[static_cast<size_t>(width / kLanes - 1)](row, depth, panels, sums);
+}
+
 int64_t choosePanelVectors(int64_t vectors) {
     // Three wide where the usual width would leave a narrow last panel, and three would not.
     constexpr int64_t kUsual = kHas32Registers ? 4 : 2;
@@ -226,10 +248,15 @@ HWY_AFTER_NAMESPACE();
 namespace gyre::kernels {
 
 HWY_EXPORT(multiplyPanelTiles);
+HWY_EXPORT(multiplyStreamTile);
 HWY_EXPORT(choosePanelVectors);
 HWY_EXPORT(dotProductTiles);
 
 void multiplyPanel(const PanelProduct& product) { HWY_DYNAMIC_DISPATCH(multiplyPanelTiles)(product); }
+
+void multiplyStreams(const float* row, int64_t depth, const float* const* panels, int64_t width, float* sums) {
+    HWY_DYNAMIC_DISPATCH(multiplyStreamTile)(row, depth, panels, width, sums);
+}
 
 int64_t panelVectors(int64_t vectors) { return HWY_DYNAMIC_DISPATCH(choosePanelVectors)(vectors); }
 

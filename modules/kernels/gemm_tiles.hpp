@@ -36,6 +36,13 @@ struct PanelProduct {
 
 void multiplyPanel(const PanelProduct& product);
 
+/// A core reads memory half as fast again in this many streams as in one. Measured on Zen 3.
+inline constexpr int kStreams = 4;
+
+/// One row times kStreams packed panels [depth, width] at once. Panel s gives the `width` sums from sums + s *
+/// kWidestPanel, which is aligned. `width` is one to four vectors.
+void multiplyStreams(const float* row, int64_t depth, const float* const* panels, int64_t width, float* sums);
+
 /// How many vectors wide the panels should be, for a matrix that is `vectors` wide.
 int64_t panelVectors(int64_t vectors);
 

@@ -66,6 +66,24 @@ TEST_CASE("Gemm matches the reference across its tiles and blocks", "[gemm]") {
     }
 }
 
+TEST_CASE("One row times a large weight matches the reference, however its panels fall into streams", "[gemm]") {
+    for (int index = 0; index < 24; ++index) {
+        const int64_t columns = randomChoice({randomInt(17, 130), randomInt(130, 700)});
+        const int64_t depth = 50'000 / columns + randomInt(1, 40);
+        const Tensor a = randomTensor({1, depth});
+        const Tensor b = randomTensor({depth, columns}, DataType::Float32, -0.05, 0.05);
+        const Tensor bias = randomTensor({columns});
+        Tensor expected = reference::matMul(a, b);
+        for (int64_t k = 0; k < columns; ++k) expected.data<double>()[k] += bias.data<float>()[k];
+        forEachSimdTarget([&] {
+            const int threads = testThreads(randomInt(1, 3));
+            CAPTURE(b, threads);
+            CHECK_THAT(runNode({.op = "Gemm", .inputs = {a, b, bias}, .constantsFrom = 1, .threads = threads})[0],
+                       IsCloseTo(expected, kTolerance));
+        });
+    }
+}
+
 TEST_CASE("MatMul broadcasts batches of matrices that lie in any order", "[gemm]") {
     for (int index = 0; index < 120; ++index) {
         const DataType type = index % 4 > 0 ? DataType::Float32
