@@ -13,17 +13,23 @@ from pathlib import Path
 HEADER = "cmake_pch.hxx"
 
 
+def optimisation(arguments: list[str]) -> list[str]:
+    return [word for word in arguments if word.startswith("-O")][-1:]
+
+
 def main() -> None:
     compiler, build = sys.argv[1], Path(sys.argv[2]).resolve()
     folder = build / "lint"
     folder.mkdir(exist_ok=True)
     entries = json.loads((build / "compile_commands.json").read_text())
     precompiled: dict[str, str] = {}
+    levels: dict[str, list[str]] = {}
     for entry in entries:
         entry["arguments"] = shlex.split(entry.pop("command"))
         if entry["file"].endswith(f"{HEADER}.cxx"):
             header = entry["file"].removesuffix(".cxx")
             precompiled[header] = str(folder / f"{len(precompiled)}.pch")
+            levels[header] = optimisation(entry["arguments"])
             options = entry["arguments"][1 : entry["arguments"].index("-include")]
             command = [compiler, *options, "-w", "-fpch-instantiate-templates", header, "-o", precompiled[header]]
             subprocess.run(command, cwd=entry["directory"], check=True)
@@ -31,7 +37,8 @@ def main() -> None:
     for entry in entries:
         arguments = entry["arguments"]
         for place, argument in enumerate(arguments):
-            if argument in precompiled:
+            # Clang refuses a header that was precompiled at another level, and some sources have their own.
+            if argument in precompiled and levels[argument] == optimisation(arguments):
                 arguments[place - 1 : place + 1] = ["-include-pch", precompiled[argument]]
     (folder / "compile_commands.json").write_text(json.dumps(entries))
 
