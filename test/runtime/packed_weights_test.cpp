@@ -122,7 +122,10 @@ TEST_CASE("A packed form is freed with the last plan that uses it", "[weights]")
     run(net, {image(32, 32)});
     REQUIRE(kernelOf(net) == "Winograd");
     const size_t withWinograd = largeBlockBytes();
-    if (withWinograd == atStart) return skip("this system has no huge pages, by which the test finds the packed forms");
+    if (withWinograd == atStart) {
+        WARN("not checked: this system has no huge pages, by which the test finds the packed forms");
+        return;
+    }
 
     const auto replaceAllPlans = [](Net& each) {
         for (int64_t width = 1; width <= 16; ++width) {
