@@ -19,8 +19,6 @@ namespace {
 
 using enum AttentionNode::Input;
 
-constexpr size_t kStepAxis = 2;
-
 /// A node's inputs and captures.
 std::vector<ValueId> readsOf(const Node& node) {
     std::vector<ValueId> reads = node.inputs;
@@ -96,7 +94,7 @@ private:
     std::optional<CacheUse> paired(ValueId past, ValueId present, ValueId fresh) const {
         for (const PairedPorts& pair : pairs_) {
             const Port& port = model_.graph.inputs[pair.input];
-            const bool mayGrow = !port.shape || (port.shape->size() == 4 && (*port.shape)[kStepAxis] == -1);
+            const bool mayGrow = !port.shape || (port.shape->size() == 4 && (*port.shape)[kCacheStepAxis] == -1);
             if (mayGrow && port.value == source(past) && source(model_.graph.outputs[pair.output].value) == present) {
                 return CacheUse{pair, fresh};
             }
@@ -141,8 +139,8 @@ private:
             const TensorSpec& present = facts_.spec(graph.outputs[cache.output].value);
             const bool isSingle = present.type == DataType::Float32 || present.type == DataType::Float16;
             if (!isSingle || present.rank() != 4 || inputs[cache.input].spec.rank() != 4) return false;
-            total = present.shape[kStepAxis];
-            split_.growingAxes[cache.input] = kStepAxis;
+            total = present.shape[kCacheStepAxis];
+            split_.growingAxes[cache.input] = kCacheStepAxis;
         }
         for (size_t k = 0; k < inputs.size(); ++k) {
             Shape shape = inputs[k].spec.shape;

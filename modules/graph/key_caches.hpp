@@ -7,6 +7,9 @@
 
 namespace gyre::engine {
 
+/// A cache of keys or values is [batch, heads, steps, size].
+inline constexpr size_t kCacheStepAxis = 2;
+
 /// An input of a model, and the output that renews it. Both are positions in the main graph.
 struct PairedPorts {
     size_t input;

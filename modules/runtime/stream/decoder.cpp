@@ -7,8 +7,6 @@
 namespace gyre::engine {
 namespace {
 
-constexpr size_t kStepAxis = Decoder::kStepAxis;
-
 /// The walks for this many shapes of the frames are kept. Each is a few hundred bytes.
 constexpr size_t kWalksKept = 64;
 
@@ -53,8 +51,8 @@ Tensor resizedCache(const Tensor& cache, int64_t steps, DataType type, int64_t r
     checkMemory(spec.byteSize(), memoryLimit);
     Tensor resized = TensorStorage::uninitialized(type, spec.shape);
     for (int64_t head = 0; head < shape[0] * shape[1] && steps * shape[3] > 0; ++head) {
-        const auto* source =
-            static_cast<const std::byte*>(cache.data()) + head * shape[kStepAxis] * shape[3] * sizeOf(cache.type());
+        const auto* source = static_cast<const std::byte*>(cache.data()) +
+                             head * shape[kCacheStepAxis] * shape[3] * sizeOf(cache.type());
         auto* target = static_cast<std::byte*>(resized.data()) + head * room * shape[3] * sizeOf(type);
         convertElements(source, cache.type(), target, type, steps * shape[3]);
     }
@@ -84,12 +82,12 @@ DecoderRunner::Sizes DecoderRunner::walk(std::span<const TensorView> inputs) con
     }
     const auto totalOf = [&](const PairedPorts& cache) {
         const Shape& shape = facts.shape(model.graph.outputs[cache.output].value);
-        return shape.size() == 4 ? shape[kStepAxis] : -1;
+        return shape.size() == 4 ? shape[kCacheStepAxis] : -1;
     };
     const int64_t past = *past_.data<int64_t>();
     const int64_t total = totalOf(decoder_.caches[0]);
     const auto growsAlike = [&](const PairedPorts& cache) {
-        return inputs[cache.input].shape[kStepAxis] == past && totalOf(cache) == total;
+        return inputs[cache.input].shape[kCacheStepAxis] == past && totalOf(cache) == total;
     };
     const auto fillsGrowth = [&](ValueId keys) {
         return facts.shape(keys).size() == 3 && facts.shape(keys)[1] == total - past;
@@ -115,7 +113,7 @@ const DecoderRunner::Sizes& DecoderRunner::sizesFor(std::span<const TensorView> 
 }
 
 std::optional<int64_t> DecoderRunner::begin(std::span<const TensorView> inputs, ThreadPool& pool) {
-    const int64_t past = *past_.data<int64_t>() = inputs[decoder_.caches[0].input].shape[kStepAxis];
+    const int64_t past = *past_.data<int64_t>() = inputs[decoder_.caches[0].input].shape[kCacheStepAxis];
     sizes_ = &sizesFor(inputs);
     if (!sizes_->added || prologueResults_.empty()) return sizes_->added;
 
@@ -159,7 +157,7 @@ bool DecoderRunner::finish(std::span<const TensorView> inputs, std::span<const T
     for (size_t k = 0; k < rooms.size(); ++k) layerInputs_[decoder_.caches[k].input] = TensorView(*rooms[k]);
     *next++ = TensorView(past_);
     for (size_t k = 0; k < prologueResults_.size(); ++k) {
-        *next++ = TensorView(decoder_.handovers[k] == Handover::Mask ? padded(k, rooms[0]->shape()[kStepAxis])
+        *next++ = TensorView(decoder_.handovers[k] == Handover::Mask ? padded(k, rooms[0]->shape()[kCacheStepAxis])
                                                                      : prologueResults_[k]);
     }
     std::swap_ranges(results.begin(), results.end(), layerResults_.begin());

@@ -12,8 +12,6 @@ namespace gyre::engine {
 
 /// Immutable, and shared by the streams of a model.
 struct Decoder {
-    static constexpr size_t kStepAxis = 2;
-
     /// `inputs` are those of `whole` for some step, and have no elements. Null if the model can't be run so.
     static std::unique_ptr<const Decoder> of(std::shared_ptr<const Program> whole, std::span<const PairedPorts> pairs,
                                              std::span<const ValueFacts> inputs, const ModelFacts& facts,

@@ -339,7 +339,7 @@ void Stepper::commit(std::span<Tensor> outputs) noexcept {
         ++tensor;
     };
     for (RoomyCache& cache : state_.caches) {
-        cache.spec.shape[Decoder::kStepAxis] += addedSteps_;
+        cache.spec.shape[kCacheStepAxis] += addedSteps_;
         cache.spec.strides = denseStrides(cache.spec.shape);
     }
     for (const size_t source : state_.sources) {

@@ -190,7 +190,7 @@ StreamState onHost(StreamModel& model, StreamState state) {
     }
     state.onDevice.clear();
     for (const auto& [tensor, spec] : std::exchange(state.caches, {})) {
-        const int64_t steps = spec.shape[Decoder::kStepAxis];
+        const int64_t steps = spec.shape[kCacheStepAxis];
         state.tensors[tensor] = resizedCache(state.tensors[tensor], steps, spec.type, steps, 0);
     }
     state.decoder = nullptr;
@@ -201,7 +201,7 @@ void makeRoom(const StreamModel& model, const Decoder& decoder, int64_t added, S
     const auto hasRoom = [&](const RoomyCache& cache) {
         const Tensor& room = state.tensors[cache.tensor];
         return TensorStorage::isUnshared(room) &&
-               cache.spec.shape[Decoder::kStepAxis] + added <= room.shape()[Decoder::kStepAxis];
+               cache.spec.shape[kCacheStepAxis] + added <= room.shape()[kCacheStepAxis];
     };
     if (state.decoder != nullptr && std::ranges::all_of(state.caches, hasRoom)) return;
 
@@ -213,7 +213,7 @@ void makeRoom(const StreamModel& model, const Decoder& decoder, int64_t added, S
     }
     std::vector<Tensor> tensors = state.tensors;
     for (const auto& [tensor, spec] : caches) {
-        const int64_t steps = spec.shape[Decoder::kStepAxis];
+        const int64_t steps = spec.shape[kCacheStepAxis];
         tensors[tensor] =
             resizedCache(tensors[tensor], steps, DataType::Float32, capacityFor(steps + added), model.memoryLimit());
     }
