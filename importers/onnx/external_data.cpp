@@ -42,6 +42,7 @@ ByteSource& ExternalFiles::open(const std::string& location) {
     }
     file_ = std::make_unique<ByteSource>(ByteSource::File{resolved});
     location_ = location;
+    opened_.insert(location);
     return *file_;
 }
 

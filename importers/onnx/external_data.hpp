@@ -4,6 +4,7 @@
 
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 
 namespace gyre::engine {
@@ -16,8 +17,10 @@ public:
 
     /// Valid until the next call. Its faults don't name the location.
     ByteSource& open(const std::string& location);
+    const std::set<std::string>& opened() const { return opened_; }
 
 private:
+    std::set<std::string> opened_;
     std::optional<std::string> modelPath_;
     std::string location_;
     std::unique_ptr<ByteSource> file_;

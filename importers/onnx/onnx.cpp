@@ -9,7 +9,9 @@ ImportedModel importSource(ByteSource& source, std::optional<std::string> path, 
                            const ExtraOperators* extras) {
     const ModelFile file(source);
     TensorReader tensors(source, file.tables, std::move(path));
-    return importGraph(file, tensors, registry, extras);
+    ImportedModel imported = importGraph(file, tensors, registry, extras);
+    imported.externalFiles = tensors.externalFiles().opened();
+    return imported;
 }
 
 /// Inside a catch block: throws the fault again, with Model and Input faults as `blame`.

@@ -4,6 +4,7 @@
 #include "importer/byte_source.hpp"
 
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -23,6 +24,8 @@ struct ImportedModel {
     int64_t parameters = 0;
     /// Everything that gyre can't run, one line each.
     std::vector<std::string> unsupported;
+    /// The files of external data that were read, relative to the model's folder.
+    std::set<std::string> externalFiles;
 };
 
 /// Operators from outside the registry, for the nodes that it has none for.

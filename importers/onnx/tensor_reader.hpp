@@ -20,6 +20,7 @@ public:
     Tensor readCodes(const proto::TensorProto& tensor);
     /// The dense form.
     Tensor read(const proto::SparseTensorProto& sparse);
+    const ExternalFiles& externalFiles() const { return externalFiles_; }
 
 private:
     Tensor readAs(const proto::TensorProto& tensor, DataType type, const Shape& shape);

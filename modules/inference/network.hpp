@@ -27,6 +27,8 @@ class DeviceLink;
 class NetworkStream;
 class StreamOpener;
 
+using NamedTensor = std::pair<std::string, Tensor>;
+
 /// A model with its settings, inputs and plans: gyre::Net on Tensor alone. <gyre/net.hpp> documents the methods that
 /// the two share. A call that throws leaves the Network usable.
 ///
@@ -64,6 +66,10 @@ public:
 
     /// Computes the named tensors, or with no names the model's outputs.
     void forward(std::span<const std::string> names, std::vector<Tensor>& outputs);
+    /// Runs on these inputs alone, and copies only those that need converting. Afterwards no input is set, so the
+    /// tensors need only last for the call. An optional input that is not among them has its default.
+    void forwardWith(std::span<const NamedTensor> inputs, std::span<const std::string> names,
+                     std::vector<Tensor>& outputs);
     std::vector<DeviceTensor> forwardOnDevice(std::span<const std::string> names);
 
     std::unique_ptr<NetworkStream> openStream(const StreamOptions& options = {});
@@ -123,6 +129,7 @@ protected:
     void describeInputs(const Model& model);
     /// Takes the model, the weights and the settings of `source`, but not its inputs or plans.
     void copyModelFrom(Network& source);
+    const NetworkSettings& settings() const { return settings_; }
     /// Null while no model has been given.
     const Model* model() const { return compiler_ ? &compiler_->model() : nullptr; }
     /// Plans on the CPU as far as `value`, for the inputs that are set, and applies the edits that this causes.
@@ -156,6 +163,7 @@ private:
     /// Calls `store` with an input's position in inputViews_. If it throws, an optional input keeps its default.
     void assignInput(const std::string& name, FunctionRef<void(size_t index, const TensorInfo& input)> store);
     void beginLoan(size_t index, const Tensor& tensor, bool isOwnBuffer);
+    void unsetInputs();
     /// Before a run: points inputViews_ at the present values of the lent inputs.
     void readLoans();
     /// Makes `copy` hold the tensor's values, and the input's view show `copy`.

@@ -78,6 +78,38 @@ void Network::setDeviceInput(const std::string& name, const DeviceTensor& tensor
     });
 }
 
+void Network::forwardWith(std::span<const NamedTensor> inputs, std::span<const std::string> names,
+                          std::vector<Tensor>& outputs) {
+    const Claim use = claim();
+    const auto isGiven = [&](size_t optional) {
+        return std::ranges::count(inputs, optionalInputs_[optional].name, &NamedTensor::first) > 0;
+    };
+    if (!std::ranges::all_of(overridden_, isGiven)) {
+        const Lock held = lock();
+        overridden_.clear();
+        arePlansStale_ = true;
+    }
+    unsetInputs();
+    try {
+        for (const NamedTensor& given : inputs) {
+            lendInput(given.first, [&](const TensorInfo& input) {
+                return conformInput(given.second, input, {&inputMemory_, &copyingThreads()});
+            });
+        }
+        forward(names, outputs);
+    } catch (...) {
+        unsetInputs();
+        throw;
+    }
+    unsetInputs();
+}
+
+void Network::unsetInputs() {
+    std::ranges::fill(inputTensors_, Tensor());
+    std::ranges::fill(inputViews_, TensorView());
+    loans_.clear();
+}
+
 void Network::storeInput(size_t index, const Tensor& tensor) {
     const auto loan = loans_.find(index);
     if (loan == loans_.end()) return copyInput(index, tensor, inputTensors_[index]);
