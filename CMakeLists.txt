@@ -1,6 +1,8 @@
 cmake_minimum_required(VERSION 3.22)
 project(gyre VERSION 0.2.0 DESCRIPTION "OpenCV-style inference for recurrent and convolutional networks" LANGUAGES C CXX)
 
+option(GYRE_BUILD_LIBRARY "Build the C++ library, which needs OpenCV, and which the samples and tests need" ON)
+option(GYRE_BUILD_PYTHON "Build the Python package, which needs nanobind and NumPy" OFF)
 option(GYRE_BUILD_SAMPLES "Build the gyre command and the samples" ${PROJECT_IS_TOP_LEVEL})
 option(GYRE_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(GYRE_INSTALL "Add the rules that install and package gyre" ${PROJECT_IS_TOP_LEVEL})
@@ -28,6 +30,13 @@ add_subdirectory(cuda4dnn)
 add_subdirectory(layers)
 add_subdirectory(importers/onnx)
 add_subdirectory(modules/inference)
+if(GYRE_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()
+if(NOT GYRE_BUILD_LIBRARY)
+  return()
+endif()
+
 add_subdirectory(modules/dnn)
 include(cmake/library.cmake)
 

@@ -1,6 +1,8 @@
 # Every dependency is a system package; scripts/install-packages lists them.
 
-find_package(OpenCV REQUIRED COMPONENTS core imgproc)
+if(GYRE_BUILD_LIBRARY)
+  find_package(OpenCV REQUIRED COMPONENTS core imgproc)
+endif()
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
 find_package(hwy 1.0.3 REQUIRED)

@@ -36,6 +36,17 @@ function(gyre_publish_headers target name)
   target_include_directories(${target} PUBLIC ${root})
 endfunction()
 
+# gyre_link_engine(TARGET): links every module below dnn, none of which needs OpenCV. The target defines fail() and
+# caughtFault() of core/fail.hpp.
+function(gyre_link_engine target)
+  get_property(modules GLOBAL PROPERTY GYRE_MODULES)
+  list(REMOVE_ITEM modules gyre_dnn)
+  target_link_libraries(${target} PRIVATE ${modules} gyre_cuda4dnn)
+  if(GYRE_HAS_CUDA)
+    target_link_libraries(${target} PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
+  endif()
+endfunction()
+
 # gyre_add_module(NAME [OPTIMISE level] [PRECOMPILE kind] [PUBLIC targets...] [PRIVATE targets...]): the object library
 # gyre_NAME, of every source under the current folder. The default level is -O2. Only the kernels gain from -O3, which
 # doubles the time to compile, and -O1 is enough for code that runs once for each model.
