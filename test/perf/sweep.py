@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Look for cliffs: race seeded random cases of the commonest operators against the peers, and list the worst.
 
-    test/perf/sweep.py --gyre build/gyre --seed 2 --count 10
-    test/perf/sweep.py --gyre build/gyre --only Pad TopK-3 --threads 2 --keep /tmp/cases
+    test/perf/sweep.py --seed 2 --count 10
+    test/perf/sweep.py --only Pad TopK-3 --threads 2 --keep /tmp/cases
 
 The peers, the check of the outputs and "lead" are those of race.py. Each engine is timed briefly, and a case that
 seems to be behind is timed again. A case depends only on its name and the seed. The exit status is 1 if gyre gets a
@@ -52,7 +52,7 @@ def race_case(name: str, folder: Path, args: argparse.Namespace) -> list[Row]:
     """A row for each number of threads at which a peer gets the case right."""
     (proto, feeds), description = draw_case(name, args.seed)
     model = folder / name / "model.onnx"
-    save(proto, model)
+    save(proto, model, feeds if args.keep else None)
     expected = load_onnxruntime(model, feeds, 1)()
 
     def time_peer(peer: str, threads: int, seconds: float) -> float | str:
@@ -66,7 +66,7 @@ def race_case(name: str, folder: Path, args: argparse.Namespace) -> list[Row]:
         if not timed:
             continue
         peer_ms, peer = min(timed)
-        ours = gyre_timer(args.gyre, model, feeds, ["--threads", str(threads)], expected)
+        ours = gyre_timer(model, feeds, threads, expected)
         row = Row(f"{name} x{threads}", description, peer, peer_ms, measure(ours, args.seconds))
         if 0 < row.lead < SUSPECT_LEAD:
             row.peer_ms = min(peer_ms, float(time_peer(peer, threads, SECOND_LOOK * args.seconds)))
@@ -81,7 +81,6 @@ def measure(timer: Timer | str, seconds: float) -> float | str:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--gyre", required=True, help="the gyre command")
     parser.add_argument("--only", nargs="+", default=list(OPERATORS), metavar="NAME", help="operators, or single cases")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--count", type=int, default=5, help="cases for each operator")
