@@ -4,6 +4,7 @@ import random
 import re
 import string
 from collections.abc import Sequence
+from enum import Enum, auto
 from functools import cache
 from pathlib import Path
 
@@ -17,6 +18,11 @@ Picture = NDArray[np.float32]
 HEIGHT = 32
 CHARSET = string.digits + string.ascii_letters + string.punctuation
 
+# These are in units of the font's size. In most fonts, letters reach about 0.75 above the baseline and 0.22 below it.
+BASELINE = 1.4  # From the top of the canvas.
+TIGHT_ASCENT = (0.68, 0.9)  # The range of a tight box's reach above the baseline.
+TIGHT_DESCENT = (0.07, 0.22)  # The range of its reach below.
+
 # A family is a pattern of file names. No held-out family is a variant or a clone of a training family.
 TRAINING_FAMILIES = [
     r"DejaVuSans(Condensed)?\b", r"DejaVuSansMono", r"DejaVuSerif", r"LiberationSans", r"LiberationSerif",
@@ -25,6 +31,14 @@ TRAINING_FAMILIES = [
     r"LinLibertine_R", r"LinBiolinum_R", r"FiraCode", r"Go-(?!Smallcaps)",
 ]  # fmt: skip
 HELD_OUT_FAMILIES = [r"Cabin", r"Cantarell-(?!Thin)", r"Caladea", r"CharisSIL"]
+
+
+class Box(Enum):
+    """How a picture is cut out around its text. A text detector's boxes are of all three kinds."""
+
+    LOOSE = auto()  # With margins, which may show the edges of the neighbouring lines.
+    TIGHT = auto()  # Close to the baseline, so that it may cut off the tails of letters such as g.
+    FLUSH = auto()  # Touching the ink on all sides, so that an i reaches the bottom edge as a j does in a tight box.
 
 
 def find_fonts(folder: Path, families: Sequence[str]) -> list[list[Path]]:
@@ -64,9 +78,9 @@ class Renderer:
         count = self.random.choice([1, 1, 1, 2, 2, 3])
         return " ".join(self._token() for _ in range(count))[:18].strip()
 
-    def picture(self, text: str) -> Picture:
+    def picture(self, text: str, box: Box) -> Picture:
         """A grey picture, HEIGHT high, with values from -1 to 1."""
-        return self._photograph(self._frame(*self._ink(text)))
+        return self._photograph(self._frame(*self._ink(text, box), box))
 
     def _token(self) -> str:
         pick, kind = self.random, self.random.random()
@@ -82,25 +96,34 @@ class Renderer:
             ).format(word)
         return word + self.word() if word.endswith("-") else word
 
-    def _ink(self, text: str) -> tuple[Picture, int]:
-        """The text's coverage from 0 to 1, cropped to the ink or to the height of a whole line, and its size."""
+    def _ink(self, text: str, box: Box) -> tuple[Picture, int]:
+        """The text's coverage from 0 to 1, cropped to a tight box, the ink or a whole line's height, and its size."""
         size = self.random.choice([13, 16, 21, 28])
         # Upright regular faces are the commonest in print, so the first of two draws yields to a plainer second.
         faces = self.random.choices(self.random.choice(self.fonts), k=2)
         font = load_font(min(faces, key=lambda face: len(re.findall("Bold|Italic|Oblique", face.name))), size)
         canvas = Image.new("L", (size * (len(text) + 2), size * 2))
-        ImageDraw.Draw(canvas).text((size // 2, size * 1.4), text, 255, font, anchor="ls")
+        ImageDraw.Draw(canvas).text((size // 2, size * BASELINE), text, 255, font, anchor="ls")
         left, top, right, bottom = canvas.getbbox() or (0, 0, size, size)
-        if self.random.random() < 0.6 or bottom - top < size * 0.6:
+        if box is Box.TIGHT:
+            top = round(size * (BASELINE - self.random.uniform(*TIGHT_ASCENT)))
+            bottom = round(size * (BASELINE + self.random.uniform(*TIGHT_DESCENT)))
+        elif (box is Box.LOOSE and self.random.random() < 0.6) or bottom - top < size * 0.6:
             top, bottom = min(top, round(size * 0.65)), max(bottom, round(size * 1.6))
         return np.asarray(canvas.crop((left, top, right, bottom)), np.float32) / np.float32(255), size
 
-    def _frame(self, ink: Picture, size: int) -> Picture:
+    def _frame(self, ink: Picture, size: int, box: Box) -> Picture:
         """Adds margins, a stretch, a slant, a tilt and sometimes the edges of the neighbouring lines."""
         uniform = self.random.uniform
         rows, columns = ink.shape
-        top, bottom = (size * uniform(0, 0.65) ** 2 for _ in range(2))
-        left, right = (size * uniform(0, 0.8) ** 2 for _ in range(2))
+        if box is Box.FLUSH:
+            top, bottom, left, right = (size * uniform(-0.05, 0.05) for _ in range(4))
+        elif box is Box.TIGHT:
+            top, bottom = 0.0, 0.0
+            left, right = (size * uniform(-0.04, 0.2) for _ in range(2))
+        else:
+            top, bottom = (size * uniform(0, 0.65) ** 2 for _ in range(2))
+            left, right = (size * uniform(0, 0.8) ** 2 for _ in range(2))
         scale = HEIGHT / (top + rows + bottom)
         stretch = scale * uniform(0.8, 1.2)
         width = max(16, round((left + columns + right) * stretch))
@@ -110,7 +133,7 @@ class Renderer:
         )
         framed = cv2.warpAffine(ink, warp, (width, HEIGHT))
         for side in (-1, 1):
-            if self.random.random() < 0.2:
+            if box is Box.LOOSE and self.random.random() < 0.2:
                 shift = np.array([[0, 0, uniform(-30, 30)], [0, 0, side * (rows + size * uniform(0.05, 0.3)) * scale]])
                 framed = np.maximum(framed, cv2.warpAffine(ink, warp + shift, (width, HEIGHT)))
         return np.asarray(framed, np.float32)

@@ -1,28 +1,15 @@
+#include "samples/json_output.hpp"
 #include "samples/run_sample.hpp"
 #include "support/model_builder.hpp"
 
-#include <nlohmann/json.hpp>
 #include <opencv2/imgcodecs.hpp>
 #include <opencv2/imgproc.hpp>
 
 #include <cmath>
 #include <cstdio>
-#include <sstream>
 
 namespace gyre::test {
 namespace {
-
-using Json = nlohmann::json;
-
-std::vector<Json> jsonOf(const std::string& name, Arguments arguments) {
-    arguments.emplace_back("--json");
-    std::istringstream text(outputOf(name, arguments));
-    std::vector<Json> frames;
-    for (std::string line; std::getline(text, line);) frames.push_back(Json::parse(line));
-    return frames;
-}
-
-cv::Rect boxOf(const Json& item) { return {item["box"][0], item["box"][1], item["box"][2], item["box"][3]}; }
 
 /// In OpenCV's own font, on which the reader was not trained.
 std::string writeWord(const std::string& path, const std::string& word) {
@@ -48,6 +35,16 @@ TEST_CASE("gyre-read reads a phrase, and writes the annotated picture", "[sample
     CHECK(outputOf("read", {picture, "--output", folder / "out.png"}) == "Spring water 42\n");
     CHECK(cv::imread(folder / "out.png").cols == 2 * cv::imread(picture).cols);
     CHECK(listing(folder) == "in.png\nout.png\n");
+}
+
+TEST_CASE("gyre-read reads letters whose tails a tight box has cut off", "[samples]") {
+    const std::string word = GENERATE("Region", "begging", "grand hedge", "quiet jungle");
+    const ScratchFolder folder;
+    const cv::Mat picture = cv::imread(writeWord(folder / "in.png", word), cv::IMREAD_GRAYSCALE);
+    cv::Rect box = cv::boundingRect(picture < 128);
+    box.height -= 3;
+    cv::imwrite(folder / "in.png", picture(box));
+    CHECK(outputOf("read", {folder / "in.png"}) == word + "\n");
 }
 
 TEST_CASE("Black text on a transparent ground is read", "[samples]") {
@@ -199,6 +196,33 @@ TEST_CASE("The default reader reads photographed words", "[samples][shared]") {
     const auto picture = sharedPath("media/word_" + replaced(word, ".", "") + ".png");
     if (!picture) return;
     CHECK(outputOf("read", {*picture}) == word + "\n");
+}
+
+TEST_CASE("The default reader tells g from q, and i from j, in a detector's tight boxes", "[samples][shared]") {
+    const auto media = sharedPath("media");
+    const auto detector = sharedPath("cases/real/ppocr_det_en/model.onnx");
+    if (!media || !detector) return;
+    const std::string page = outputOf("read", {*media + "/page.png", "--detector", *detector});
+    CAPTURE(page);
+    CHECK(
+        page.starts_with("Region-based segmentation\n"
+                         "Let us first determine markers of the coins and the\n"
+                         "background. These markers are pixels that we can "));
+    CHECK(page.find("\nunambiguously as either object or background. Here,\n"
+                    "the markers are found at the two extreme parts of the\n"
+                    "histogram of grey values:\n") != std::string::npos);
+
+    CHECK(outputOf("read", {*media + "/printed_text.png", "--detector", *detector}) ==
+          "Men may seem detestable as joint\n"
+          "stock-companies and nations; knaves,\n"
+          "fools, and murderers there may be;\n"
+          "men may have mean and meagre\n"
+          "faces; but, man, in the ideal, is so\n"
+          "noble and so sparkling, such a grand\n"
+          "and glowing creature, that over any\n"
+          "ignominious blemish in him all his\n"
+          "fellows should run to throw their\n"
+          "costliest robes.\n");
 }
 
 TEST_CASE("With PP-OCR, gyre-read finds and reads the lines of a page in order", "[samples][shared]") {
