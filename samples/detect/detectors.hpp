@@ -1,22 +1,15 @@
 #pragma once
 
+#include "detection.hpp"
+
 #include <gyre/net.hpp>
 
-#include <string>
-#include <vector>
+/// Prepares a frame for one kind of model, runs the model and decodes its outputs.
+using Detector = Candidates (*)(gyre::Net& net, const cv::Mat& frame, float threshold);
 
-/// Positions are in the frame's pixels.
-struct Detection {
-    std::string label;
-    int classId = 0;
-    float score = 0;
-    cv::Rect2d box;
-    /// A face's eyes, nose and corners of the mouth.
-    std::vector<cv::Point> landmarks;
-};
+Candidates detectWithYuNet(gyre::Net& net, const cv::Mat& frame, float threshold);
+Candidates detectWithFastestDet(gyre::Net& net, const cv::Mat& frame, float threshold);
+Candidates detectWithYolo(gyre::Net& net, const cv::Mat& frame, float threshold);
 
-/// Gives everything in a frame that scores above the threshold, overlapping or not.
-using Detector = std::vector<Detection> (*)(gyre::Net& net, const cv::Mat& frame, float threshold);
-
-/// Tells YuNet from FastestDet by the model's outputs. Null if it is neither.
+/// Tells the kinds apart by the inputs and outputs that the model declares. Null if it is none of them.
 Detector detectorFor(const gyre::Net& net);

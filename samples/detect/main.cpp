@@ -1,8 +1,10 @@
-// Finds faces or objects in a picture or a video. detectors.cpp prepares each model's input and decodes its output.
+// Finds faces or objects in a picture or a video. yolo.cpp, yunet.cpp and fastestdet.cpp each prepare one kind of
+// model's input, and decode its output.
 
 #include "common/files.hpp"
 #include "common/video.hpp"
 #include "detectors.hpp"
+#include "labels.hpp"
 
 #include <gyre/dnn.hpp>
 
@@ -14,22 +16,24 @@ namespace {
 /// Two boxes of a class are one thing if their intersection is more than this share of their union.
 constexpr float kMostOverlap = 0.4F;
 
-/// The best detection of each thing, best first, cut to the frame.
-std::vector<Detection> suppressOverlaps(const std::vector<Detection>& candidates, const cv::Size& frameSize) {
+/// The best detection of each thing, best first, cut to the frame. A box that lies outside the frame is dropped.
+std::vector<Detection> suppressOverlaps(const Candidates& candidates, const cv::Size& frameSize) {
     std::vector<cv::Rect2d> boxes;
     std::vector<float> scores;
     std::vector<int> classIds;
-    for (const Detection& candidate : candidates) {
+    for (const Detection& candidate : candidates.detections) {
         boxes.push_back(candidate.box);
         scores.push_back(candidate.score);
         classIds.push_back(candidate.classId);
     }
     std::vector<int> kept;
-    gyre::NMSBoxesBatched(boxes, scores, classIds, 0, kMostOverlap, kept);
+    // No overlap is more than 1, so that limit only sorts.
+    gyre::NMSBoxesBatched(boxes, scores, classIds, 0, candidates.needsSuppression ? kMostOverlap : 1, kept);
     std::vector<Detection> detections;
     for (const int index : kept) {
-        detections.push_back(candidates[index]);
-        detections.back().box &= cv::Rect2d({}, frameSize);
+        Detection detection = candidates.detections[index];
+        detection.box &= cv::Rect2d({}, frameSize);
+        if (detection.box.area() > 0) detections.push_back(detection);
     }
     return detections;
 }
@@ -49,10 +53,10 @@ void drawBox(cv::Mat& frame, const cv::Rect& box, const std::string& label) {
                 cv::Scalar::all(0), thickness, cv::LINE_AA);
 }
 
-std::string toJson(const Detection& detection) {
+std::string toJson(const Detection& detection, const std::string& label) {
     std::vector<std::string> points;
     for (const cv::Point& point : detection.landmarks) points.push_back(fmt::format("[{},{}]", point.x, point.y));
-    return fmt::format(R"({{"label":{},"class":{},"score":{:.3f},"box":{}{}}})", samples::toJson(detection.label),
+    return fmt::format(R"({{"label":{},"class":{},"score":{:.3f},"box":{}{}}})", samples::toJson(label),
                        detection.classId, detection.score, samples::toJson(pixelsOf(detection)),
                        points.empty() ? "" : fmt::format(R"(,"landmarks":[{}])", fmt::join(points, ",")));
 }
@@ -62,12 +66,14 @@ std::string toJson(const Detection& detection) {
 int main(int argc, char** argv) {
     std::string input;
     std::string model;
+    std::string labelSource;
     float threshold = 0.6F;
     bool json = false;
 
-    samples::CommandLine commandLine("Finds faces with YuNet, or objects with FastestDet.");
+    samples::CommandLine commandLine("Finds objects with YOLO or FastestDet, or faces with YuNet.");
     commandLine.require("INPUT", input, samples::kInputHelp);
-    commandLine.require("--model", model, "The ONNX file of YuNet or FastestDet");
+    commandLine.require("--model", model, "The ONNX file of YOLO, FastestDet or YuNet");
+    commandLine.add("--labels", labelSource, "A file of the classes' names, one a line; or coco");
     commandLine.add("--threshold", threshold, 0, 1, "Report what scores more than this");
     commandLine.add("--json", json, "Print a line of JSON for each frame");
     const samples::Player player(commandLine);
@@ -75,15 +81,22 @@ int main(int argc, char** argv) {
         const samples::Source source = samples::openSource(input);
         gyre::Net net = commandLine.load(model);
         const Detector detect = detectorFor(net);
-        if (!detect) samples::fail("{}: its inputs and outputs are neither YuNet's nor FastestDet's", model);
+        if (!detect) {
+            samples::fail("{}: its inputs and outputs are neither YuNet's nor FastestDet's nor a YOLO detector's",
+                          model);
+        }
+        const Labels labels(labelSource);
 
         player.play(source, [&](cv::Mat& frame, int index) {
+            const Candidates candidates = detect(net, frame, threshold);
+            labels.checkCount(candidates);
             std::vector<std::string> items;
-            for (const Detection& found : suppressOverlaps(detect(net, frame, threshold), frame.size())) {
-                const std::string caption = fmt::format("{} {:.2f}", found.label, found.score);
+            for (const Detection& found : suppressOverlaps(candidates, frame.size())) {
+                const std::string label = labels.nameOf(found.classId, candidates);
+                const std::string caption = fmt::format("{} {:.2f}", label, found.score);
                 drawBox(frame, pixelsOf(found), caption);
                 for (const cv::Point& point : found.landmarks) cv::circle(frame, point, 2, {60, 60, 255}, cv::FILLED);
-                items.push_back(json ? toJson(found) : caption + " at " + samples::toJson(pixelsOf(found)));
+                items.push_back(json ? toJson(found, label) : caption + " at " + samples::toJson(pixelsOf(found)));
             }
             if (json)
                 return fmt::format(R"({{"frame":{},"detections":[{}]}})"
