@@ -4,6 +4,7 @@
 #include "ball_clip.hpp"
 #include "common/files.hpp"
 #include "common/video.hpp"
+#include "marks.hpp"
 
 #include <gyre/dnn.hpp>
 
@@ -29,13 +30,6 @@ cv::Point toPixels(const cv::Point2d& point, const cv::Mat& frame) {
     return cv::Point2d(point.x * frame.cols, point.y * frame.rows);
 }
 
-void mark(cv::Mat& frame, const cv::Point2d& withState, const cv::Point2d& without) {
-    const int radius = frame.rows / 11;
-    const int thickness = 1 + frame.rows / 80;
-    cv::drawMarker(frame, toPixels(without, frame), {60, 60, 255}, cv::MARKER_TILTED_CROSS, radius, thickness);
-    cv::circle(frame, toPixels(withState, frame), radius, {60, 255, 60}, thickness, cv::LINE_AA);
-}
-
 samples::Source asSource(const BallClip& clip) {
     return {.name = "the clip", .frameCount = kClipFrames, .read = [clip, index = 0]() mutable {
                 return index < kClipFrames ? clip.frame(index++) : cv::Mat();
@@ -58,7 +52,7 @@ int main(int argc, char** argv) {
     commandLine.add("--model", model, "An ONNX file to use instead of the default model");
     commandLine.add("--seed", seed, 0, INT_MAX, "Which clip to make");
     commandLine.add("--json", json, "Print a line of JSON for each frame");
-    commandLine.add("--plain", plain, "Draw no marks, so that --output gets the clip itself");
+    commandLine.add("--plain", plain, "Draw no marks or legend, so that --output gets the clip itself");
     const samples::Player player(commandLine);
     return commandLine.run(argc, argv, [&] {
         const BallClip clip(seed);
@@ -74,13 +68,16 @@ int main(int argc, char** argv) {
             forgetting.reset();
             const cv::Point2d without = locate(forgetting, frame);
 
-            if (!plain) mark(frame, withState, without);
+            const cv::Point ball = toPixels(withState, frame);
+            if (!plain) {
+                drawMarks(frame, ball, toPixels(without, frame));
+                addLegend(frame);
+            }
             if (input.empty()) {
                 errorsWithState.push_back(cv::norm(withState - clip.centre(index)));
                 errorsWithout.push_back(cv::norm(without - clip.centre(index)));
             }
             if (input.empty() && !json) return "";
-            const cv::Point ball = toPixels(withState, frame);
             return json ? fmt::format(R"({{"frame":{},"x":{},"y":{}}})"
                                       "\n",
                                       index, ball.x, ball.y)

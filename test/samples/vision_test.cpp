@@ -166,6 +166,31 @@ TEST_CASE("gyre-track follows its clip from a file as it does directly, and warn
     CHECK(runCommand(sampleLine("track", {folder / "cut.avi"})).err.find("of its 90 frames") != std::string::npos);
 }
 
+TEST_CASE("The tracker's legend lies below the frame, and has both marks with words after each", "[samples]") {
+    const int side = GENERATE(384, 960);
+    CAPTURE(side);
+    const ScratchFolder folder;
+    cv::imwrite(folder / "in.png", cv::Mat(side / 2, side, CV_8UC3, cv::Scalar::all(90)));
+    const auto marked = jsonOf("track", {folder / "in.png", "-o", folder / "marked.png"});
+    CHECK(marked == jsonOf("track", {folder / "in.png", "--plain", "-o", folder / "plain.png"}));
+    CHECK(cv::norm(cv::imread(folder / "plain.png"), cv::imread(folder / "in.png")) == 0);
+
+    const cv::Mat picture = cv::imread(folder / "marked.png");
+    REQUIRE(picture.size() == cv::Size(side, side / 2 + side / 12));
+    const auto find = [&](const cv::Scalar& colour, int from, int to) {
+        cv::Mat mask;
+        const cv::Scalar margin = cv::Scalar::all(50);
+        cv::inRange(picture(cv::Range(side / 2, picture.rows), cv::Range(from, to)), colour - margin, colour + margin,
+                    mask);
+        REQUIRE(cv::countNonZero(mask) > 20);
+        return cv::boundingRect(mask) + cv::Point(from, 0);
+    };
+    const cv::Rect ring = find({60, 255, 60}, 0, side);
+    const cv::Rect cross = find({60, 60, 255}, 0, side);
+    CHECK(find(cv::Scalar::all(230), ring.br().x, cross.x).br().x < cross.x - 4);
+    CHECK(find(cv::Scalar::all(230), cross.br().x, side).br().x < side - 4);
+}
+
 TEST_CASE("gyre-detect decodes a grid of boxes, and drops the weaker of two that overlap in a class", "[samples]") {
     // A 2 x 2 grid. The upper cells and the lower left one all point at the middle, with boxes of half the frame.
     const float far = 20;
