@@ -12,11 +12,6 @@ namespace gyre::engine {
 
 namespace {
 
-bool fits(const Shape& shape, const Shape& declared) {
-    return std::ranges::equal(shape, declared,
-                              [](int64_t size, int64_t wanted) { return wanted < 0 || size == wanted; });
-}
-
 std::string_view adviceFor(const Shape& shape, const Shape& declared) {
     if (shape.size() + 1 == declared.size() && fits(shape, Shape(declared.begin() + 1, declared.end()))) {
         return ": the first dimension, usually the batch, is missing";
@@ -25,8 +20,10 @@ std::string_view adviceFor(const Shape& shape, const Shape& declared) {
     if (shape.size() >= 3) std::rotate(rotated.end() - 3, rotated.end() - 1, rotated.end());
     const bool isPicture =
         declared.size() == 4 && (fits(rotated, declared) || fits(rotated, {declared.begin() + 1, declared.end()}));
-    return isPicture ? ": the channels come last (NHWC), but belong before the rows (NCHW), as blobFromImage puts them"
-                     : "";
+    if (isPicture) {
+        return ": the channels come last (NHWC), but belong before the rows (NCHW), as blobFromImage puts them";
+    }
+    return shape.size() == declared.size() ? ": to try the model on other sizes, call setInputShape first" : "";
 }
 
 /// The first element of `source` whose value is not that of `converted`.
@@ -103,6 +100,11 @@ Tensor convertChecked(const Tensor& tensor, DataType type, std::string_view kind
     }
     if (misfit) failInput("the {} '{}' holds {}, which doesn't fit its type, {}", kind, name, *misfit, type);
     return converted;
+}
+
+bool fits(const Shape& shape, const Shape& declared) {
+    return std::ranges::equal(shape, declared,
+                              [](int64_t size, int64_t wanted) { return wanted < 0 || size == wanted; });
 }
 
 void checkInputShape(DataType type, const Shape& shape, const TensorInfo& input) {

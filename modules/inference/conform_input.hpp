@@ -23,6 +23,9 @@ struct Converter {
     ThreadPool* threads = &ThreadPool::serial();
 };
 
+/// Whether a shape has the declared rank, and each declared size that is not free.
+bool fits(const Shape& shape, const Shape& declared);
+
 /// Refuses a shape that the model doesn't allow. The type is for the message.
 void checkInputShape(DataType type, const Shape& shape, const TensorInfo& input);
 

@@ -61,6 +61,8 @@ void Network::load(Model model, std::vector<Port> optionalInputs) {
     const Claim use = claim();
     const Lock held = lock();
     overridden_.clear();
+    inputShapes_.clear();
+    optionalShapes_.clear();
     optionalPorts_ = std::move(optionalInputs);
     optionalInputs_ = describePorts(model, optionalPorts_);
     describeInputs(model);
@@ -85,12 +87,15 @@ void Network::copyModelFrom(Network& source) {
     source.refresh();
     optionalPorts_ = source.optionalPorts_;
     optionalInputs_ = source.optionalInputs_;
+    inputShapes_ = source.inputShapes_;
+    optionalShapes_ = source.optionalShapes_;
     setCompiler(source.compiler_);
     describeInputs(compiler_->model());
     settings_.updatePool();
 }
 
 void Network::replaceModel(Model model) {
+    declareInputShapes(model);
     setCompiler(std::make_shared<Compiler>(std::move(model), builtinOperators()));
 }
 
@@ -113,7 +118,9 @@ void Network::describeInputs(const Model& model) {
         inputViews_.resize(inputs_.size());
         loans_.erase(loans_.lower_bound(inputs_.size()), loans_.end());
     }
-    inputs_ = describePorts(model, model.graph.inputs);
+    std::vector<Port> ports = model.graph.inputs;
+    for (const auto& [index, shape] : inputShapes_) declareShape(ports[index], shape);
+    inputs_ = describePorts(model, ports);
     inputTensors_.resize(inputs_.size() + overridden_.size());
     inputViews_.resize(inputTensors_.size());
     loans_.erase(loans_.lower_bound(inputTensors_.size()), loans_.end());
@@ -172,23 +179,28 @@ DeviceLink& Network::deviceLink() {
     return *deviceLink_;
 }
 
+std::optional<size_t> Network::findOptionalInput(const std::string& name) const {
+    if (inputs_.empty() && empty()) failEmpty();
+    if (name.empty() || std::ranges::find(inputs_, name, &TensorInfo::name) != inputs_.end()) return std::nullopt;
+    const auto found = std::ranges::find(optionalInputs_, name, &TensorInfo::name);
+    if (found == optionalInputs_.end()) return std::nullopt;
+    return static_cast<size_t>(found - optionalInputs_.begin());
+}
+
 void Network::assignInput(const std::string& name, FunctionRef<void(size_t, const TensorInfo&)> store) {
     const Claim use = claim();
-    if (inputs_.empty() && empty()) failEmpty();
-    const auto isRequired = [&] { return std::ranges::find(inputs_, name, &TensorInfo::name) != inputs_.end(); };
-    const auto optional = name.empty() || isRequired() ? optionalInputs_.end()
-                                                       : std::ranges::find(optionalInputs_, name, &TensorInfo::name);
-    if (optional == optionalInputs_.end()) {
+    const std::optional<size_t> optional = findOptionalInput(name);
+    if (!optional) {
         const size_t index = findInput(name, inputs_, optionalInputs_);
         return store(index, inputs_[index]);
     }
 
-    const auto number = static_cast<size_t>(optional - optionalInputs_.begin());
+    const size_t number = *optional;
     const auto position = static_cast<size_t>(std::ranges::find(overridden_, number) - overridden_.begin());
     const size_t index = inputs_.size() + position;
     inputTensors_.resize(std::max(inputTensors_.size(), index + 1));
     inputViews_.resize(inputTensors_.size());
-    store(index, *optional);
+    store(index, optionalInputs_[number]);
     if (position < overridden_.size()) return;
     const Lock held = lock();
     overridden_.push_back(number);
@@ -253,6 +265,8 @@ std::span<const Tensor> Network::runRequest(std::span<const std::string> names, 
         return results;
     } catch (const std::bad_alloc&) {
         failResource("out of memory");
+    } catch (...) {
+        rethrowWithInputShapes();
     }
 }
 
@@ -310,7 +324,13 @@ Survey Network::survey(std::span<const TensorSpec> inputs) {
         specs.emplace_back(optional.type, optional.shape);
     Settings onHost = settings_.plan;
     onHost.device = nullptr;
-    const auto take = [&] { return surveyModel(*runCompiler_, onHost, specs, inputTensors_, *settings_.pool); };
+    const auto take = [&] {
+        try {
+            return surveyModel(*runCompiler_, onHost, specs, inputTensors_, *settings_.pool);
+        } catch (...) {
+            rethrowWithInputShapes();
+        }
+    };
 
     const std::shared_ptr<const Compiler> surveyed = runCompiler_;
     const Survey first = take();

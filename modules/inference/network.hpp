@@ -56,6 +56,8 @@ public:
     const std::vector<TensorInfo>& optionalInputs() const { return optionalInputs_; }
     const std::vector<TensorInfo>& outputs();
 
+    /// Replaces the shape that the model declares for an input; -1 is a free size.
+    void setInputShape(const std::string& name, const Shape& shape);
     void setInput(const std::string& name, const Tensor& tensor);
     /// Sets an input to a copy of what `conform` gives, which must be of the input's type and shape.
     void setInputFrom(const std::string& name, FunctionRef<Tensor(const TensorInfo& input, const Converter&)> conform);
@@ -155,11 +157,17 @@ private:
 
     /// Applies any edits. An Input fault if the Network is empty.
     void refresh();
+    /// Writes the shapes of setInputShape into a model.
+    void declareInputShapes(Model& model) const;
+    /// Inside a catch block: throws again. Once setInputShape has changed a shape, a Model fault is blamed on that.
+    [[noreturn]] void rethrowWithInputShapes() const;
     void setCompiler(std::shared_ptr<const Compiler> compiler);
     /// The compiler of the model in which these optional inputs are inputs rather than constants.
     std::shared_ptr<const Compiler> compilerWithInputs(std::span<const size_t> optional) const;
     /// Refreshes, and drops the plans that the model or the pool has outdated.
     void prepareToRun();
+    /// The position in optionalInputs_ of the input that a name stands for, if it is one of those.
+    std::optional<size_t> findOptionalInput(const std::string& name) const;
     /// Calls `store` with an input's position in inputViews_. If it throws, an optional input keeps its default.
     void assignInput(const std::string& name, FunctionRef<void(size_t index, const TensorInfo& input)> store);
     void beginLoan(size_t index, const Tensor& tensor, bool isOwnBuffer);
@@ -184,6 +192,9 @@ private:
     std::vector<TensorInfo> inputs_;
     std::vector<TensorInfo> optionalInputs_;
     std::vector<TensorInfo> outputs_;
+    /// The shapes that setInputShape has changed, by position in inputs_ and in optionalInputs_.
+    std::map<size_t, Shape> inputShapes_;
+    std::map<size_t, Shape> optionalShapes_;
     NetworkSettings settings_;
     /// By the optional inputs that a stream's options name.
     std::map<std::vector<size_t>, std::shared_ptr<StreamOpener>> streamOpeners_;

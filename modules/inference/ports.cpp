@@ -45,6 +45,14 @@ size_t findInput(const std::string& name, std::span<const TensorInfo> inputs,
     return static_cast<size_t>(found - inputs.begin());
 }
 
+void declareShape(Port& port, const Shape& shape) {
+    port.shape = shape;
+    port.axisNames.resize(shape.size());
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+        if (shape[axis] >= 0) port.axisNames[axis].clear();
+    }
+}
+
 Model withConstantsAsInputs(Model model, std::span<const Port> constants) {
     for (const Port& port : constants) {
         model.values[port.value].constant = nullptr;

@@ -22,6 +22,9 @@ std::string listNames(std::span<const TensorInfo> ports);
 size_t findInput(const std::string& name, std::span<const TensorInfo> inputs,
                  std::span<const TensorInfo> optionalInputs);
 
+/// Gives a port this shape. An axis keeps its name only while its size is free.
+void declareShape(Port& port, const Shape& shape);
+
 /// A copy of `model` in which these constants have become inputs, after the model's own.
 Model withConstantsAsInputs(Model model, std::span<const Port> constants);
 

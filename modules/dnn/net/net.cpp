@@ -67,6 +67,10 @@ const std::vector<TensorInfo>& Net::inputs() const { return impl_->inputs(); }
 const std::vector<TensorInfo>& Net::optionalInputs() const { return impl_->optionalInputs(); }
 const std::vector<TensorInfo>& Net::outputs() const { return impl_->outputs(); }
 
+void Net::setInputShape(const std::string& inputName, const MatShape& shape) {
+    impl_->setInputShape(inputName, toShape(shape));
+}
+
 void Net::setInput(cv::InputArray blob, const std::string& name, double scalefactor, const cv::Scalar& mean) {
     const cv::Mat mat = blob.getMat();
     impl_->setInputFrom(name, [&](const TensorInfo& input, const engine::Converter& converter) {

@@ -98,6 +98,12 @@ public:
     /// The inputs that have a default value in the model, which inputs() leaves out. setInput takes them by name.
     const std::vector<TensorInfo>& optionalInputs() const;
 
+    /// Replaces the shape that the model declares for an input, so that a model exported for one size or batch takes
+    /// another. A size of -1 is free, and the rank must stay. An input that is set and no longer fits becomes unset,
+    /// and the sizes in outputs() become free. Sizes that the exporter wrote into the graph, as a Reshape's constant,
+    /// stay: where they don't fit, forward is an InputError that names the node.
+    void setInputShape(const std::string& inputName, const MatShape& shape);
+
     /// Sets an input to a copy of (blob - mean) * scalefactor, with one mean for each index of axis 1. An empty name
     /// means the first input. Shapes may change on every call.
     void setInput(cv::InputArray blob, const std::string& name = "", double scalefactor = 1.0,
