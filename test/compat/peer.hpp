@@ -13,12 +13,32 @@
 #include <string>
 #include <vector>
 
+/// Whether cv::dnn has Image2BlobParams, with all its members.
+#define GYRE_PEER_HAS_BLOB_PARAMS (CV_VERSION_MAJOR * 100 + CV_VERSION_MINOR >= 410)
+
 namespace gyre::test {
 
 using Mats = std::vector<cv::Mat>;
 
 inline cv::Mat randomMat(const Shape& shape, DataType type = DataType::Float32) {
     return toMat(randomTensor(shape, type, -0.5, 0.5));
+}
+
+inline cv::Mat randomPicture(int rows, int columns, int type) {
+    cv::Mat picture(rows, columns, type);
+    cv::RNG(static_cast<uint64_t>(randomInt(1, 1000))).fill(picture, cv::RNG::UNIFORM, 0, 256);
+    return picture;
+}
+
+inline Net loadInGyre(const std::string& bytes) { return readNetFromONNX(bytes.data(), bytes.size()); }
+
+/// Only OpenCV 5's classic engine has numbered layers.
+inline cv::dnn::Net loadInOpenCV(const std::string& bytes) {
+#if CV_VERSION_MAJOR >= 5
+    return cv::dnn::readNetFromONNX(bytes.data(), bytes.size(), cv::dnn::ENGINE_CLASSIC);
+#else
+    return cv::dnn::readNetFromONNX(bytes.data(), bytes.size());
+#endif
 }
 
 /// The same values, as a region of a larger Mat.

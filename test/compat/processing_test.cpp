@@ -2,17 +2,13 @@
 
 #include "compat/peer.hpp"
 
+#include <opencv2/imgproc.hpp>
+
 #include <cmath>
 #include <map>
 
 namespace gyre::test {
 namespace {
-
-cv::Mat randomPicture(int rows, int columns, int type) {
-    cv::Mat picture(rows, columns, type);
-    cv::RNG(static_cast<uint64_t>(randomInt(1, 1000))).fill(picture, cv::RNG::UNIFORM, 0, 256);
-    return picture;
-}
 
 TEST_CASE("blobFromImages gives what OpenCV gives", "[blob]") {
     const int type = GENERATE(CV_8UC1, CV_8UC3, CV_8UC4, CV_32FC3);
@@ -47,6 +43,100 @@ TEST_CASE("Bad pictures and blobs are refused", "[blob]") {
     CHECK_REFUSED(blobFromImage(colour, 1, {-2, 4}), InputError, "-2 x 4");
     CHECK_REFUSED(blobFromImage(colour, 0.5, {}, {}, false, false, CV_8U), InputError, "can't be scaled");
     CHECK_REFUSED(imagesFromBlob(colour, pictures), InputError, "[pictures, channels, height, width]");
+}
+
+TEST_CASE("A letterbox is OpenCV's blob of the resized picture between borders, in either layout", "[blob]") {
+    const cv::Mat picture = randomPicture(30, 80, CV_8UC3);
+    Image2BlobParams params(0.5, {40, 32}, {1, 2, 3}, true, CV_32F, DNN_LAYOUT_NCHW, DNN_PMODE_LETTERBOX, {7, 8, 9});
+    cv::Mat boxed;
+    cv::resize(picture, boxed, {40, 15});
+    cv::copyMakeBorder(boxed, boxed, 8, 9, 0, 0, cv::BORDER_CONSTANT, params.borderValue);
+    const cv::Mat expected = cv::dnn::blobFromImage(boxed, 0.5, {}, params.mean, true);
+    checkSame({blobFromImageWithParams(picture, params)}, {expected}, 0);
+
+    params.datalayout = DNN_LAYOUT_NHWC;
+    params.scalefactor = {1, 2, 4};
+    Mats interleaved;
+    cv::dnn::imagesFromBlob(expected, interleaved);
+    cv::multiply(interleaved[0], cv::Scalar(2, 4, 8), interleaved[0]);
+    checkSame({blobFromImageWithParams(picture, params)}, {interleaved[0].reshape(1, std::vector{1, 32, 40, 3})}, 0);
+}
+
+TEST_CASE("A box in a blob leads back to the same place in the picture", "[blob]") {
+    Image2BlobParams params(1, {64, 48});
+    params.paddingmode = GENERATE(DNN_PMODE_NULL, DNN_PMODE_CROP_CENTER, DNN_PMODE_LETTERBOX);
+    const cv::Size size = GENERATE(cv::Size(256, 96), cv::Size(128, 192));
+    const cv::Rect box(size.width / 2 - 24, size.height / 2 - 8, 32, 16);
+    cv::Mat picture = cv::Mat::zeros(size, CV_8U);
+    picture(box) = 255;
+    const cv::Mat inBlob = blobFromImageWithParams(picture, params).reshape(1, std::vector{48, 64}) > 128;
+    std::vector<cv::Point> pixels;
+    cv::findNonZero(inBlob, pixels);
+    std::vector boxes{cv::Rect(pixels.front(), pixels.back() + cv::Point(1, 1))};
+    params.blobRectsToImageRects(boxes, boxes, size);
+    CHECK(boxes == std::vector{box});
+}
+
+#if GYRE_PEER_HAS_BLOB_PARAMS
+TEST_CASE("Image2BlobParams gives OpenCV's blobs and boxes", "[blob]") {
+    const int type = GENERATE(CV_8UC1, CV_8UC3, CV_8UC4, CV_32FC3);
+    const int mode = GENERATE(0, 1, 2);
+    const int layout = GENERATE(2, 4);
+    const cv::Size size(static_cast<int>(randomInt(16, 70)), static_cast<int>(randomInt(16, 70)));
+    const bool swapRB = CV_MAT_CN(type) > 1 && randomFlag();
+    CAPTURE(type, mode, layout, size, swapRB);
+    const auto fill = [&](auto params) {
+        params.scalefactor = {0.01, 0.02, 0.03, 0.04};
+        params.size = size;
+        params.mean = {104, 117, 123, 9};
+        params.swapRB = swapRB;
+        params.datalayout = static_cast<decltype(params.datalayout)>(layout);
+        params.paddingmode = static_cast<decltype(params.paddingmode)>(mode);
+        params.borderValue = {114, 100, 90, 80};
+        return params;
+    };
+    const Image2BlobParams ours = fill(Image2BlobParams());
+    cv::dnn::Image2BlobParams theirs = fill(cv::dnn::Image2BlobParams());
+    const Mats pictures{randomPicture(31, 47, type), randomPicture(150, 83, type)};
+    const cv::Mat blob = blobFromImagesWithParams(pictures, ours);
+    checkSame({blob}, {cv::dnn::blobFromImagesWithParams(pictures, theirs)}, 1e-4);
+    for (int round = 0; round < 50; ++round) {
+        const cv::Rect box = cv::Rect2d(randomReal(-9, 70), randomReal(-9, 70), randomReal(0, 70), randomReal(0, 70));
+        const cv::Size picture = cv::Size2d(randomReal(100, 900), randomReal(100, 900));
+        CHECK(ours.blobRectToImageRect(box, picture) == theirs.blobRectToImageRect(box, picture));
+    }
+}
+#endif
+
+TEST_CASE("Wrong Image2BlobParams are refused, and a sliver still gets a row", "[blob]") {
+    const cv::Mat sliver(1, 500, CV_8U, cv::Scalar(1));
+    Image2BlobParams params(1, {8, 8}, {}, false, CV_8U, DNN_LAYOUT_NHWC, DNN_PMODE_LETTERBOX);
+    CHECK(cv::sum(blobFromImagesWithParams(Mats{sliver, sliver}, params))[0] == 16);
+    CHECK_REFUSED(params.blobRectToImageRect({}, {0, 4}), InputError, "0 x 4");
+    params.datalayout = static_cast<DataLayout>(3);
+    CHECK_REFUSED(blobFromImageWithParams(sliver, params), InputError, "layout is 3");
+    params.paddingmode = static_cast<ImagePaddingMode>(3);
+    CHECK_REFUSED(blobFromImageWithParams(sliver, params), InputError, "padding mode is 3");
+}
+
+TEST_CASE("softNMSBoxes keeps the boxes that OpenCV keeps, with its scores", "[nms]") {
+    const int method = GENERATE(1, 2);
+    const size_t topK = GENERATE(0, 7);
+    std::vector<cv::Rect> boxes;
+    std::vector<float> scores;
+    for (int k = 0; k < 60; ++k) {
+        boxes.push_back(cv::Rect2d(randomReal(0, 60), randomReal(0, 60), randomReal(1, 30), randomReal(1, 30)));
+        scores.push_back(static_cast<float>(randomInt(0, 10)) / 10);
+    }
+    std::vector<int> ours, theirs;
+    std::vector<float> ourScores, theirScores;
+    softNMSBoxes(boxes, scores, ourScores, 0.2F, 0.3F, ours, topK, 0.4F, static_cast<SoftNMSMethod>(method));
+    cv::dnn::softNMSBoxes(boxes, scores, theirScores, 0.2F, 0.3F, theirs, topK, 0.4F,
+                          static_cast<cv::dnn::SoftNMSMethod>(method));
+    CHECK(ours == theirs);
+    checkSame({cv::Mat(ourScores)}, {cv::Mat(theirScores)});
+    CHECK_REFUSED(softNMSBoxes(boxes, {}, ourScores, 0, 0, ours), InputError, "60 boxes but 0 scores");
+    CHECK_REFUSED(softNMSBoxes(boxes, scores, ourScores, 0, 0, ours, 0, 0), InputError, "sigma is 0");
 }
 
 template <typename Box>

@@ -9,6 +9,7 @@
 #endif
 
 #include <algorithm>
+#include <cmath>
 #include <functional>
 
 namespace gyre {
@@ -38,10 +39,14 @@ struct Limits {
     int topK;
 };
 
+void checkArguments(size_t boxCount, const std::vector<float>& scores, float overlapThreshold) {
+    if (scores.size() != boxCount) failInput("there are {} boxes but {} scores", boxCount, scores.size());
+    if (!(overlapThreshold >= 0)) failInput("the overlap threshold is {}, expected 0 or more", overlapThreshold);
+}
+
 std::vector<int> suppress(size_t boxCount, const std::vector<float>& scores, Limits limits,
                           const std::function<float(int, int)>& overlapOf) {
-    if (scores.size() != boxCount) failInput("there are {} boxes but {} scores", boxCount, scores.size());
-    if (!(limits.overlap >= 0)) failInput("the overlap threshold is {}, expected 0 or more", limits.overlap);
+    checkArguments(boxCount, scores, limits.overlap);
     if (!(limits.eta > 0)) failInput("eta is {}, expected more than 0", limits.eta);
 
     std::vector<int> candidates;
@@ -101,6 +106,39 @@ void NMSBoxesBatched(const std::vector<cv::Rect2d>& boxes, const std::vector<flo
                      const std::vector<int>& classIds, float scoreThreshold, float nmsThreshold,
                      std::vector<int>& indices, float eta, int topK) {
     indices = suppressByClass(boxes, scores, classIds, {scoreThreshold, nmsThreshold, eta, topK});
+}
+
+void softNMSBoxes(const std::vector<cv::Rect>& boxes, const std::vector<float>& scores,
+                  std::vector<float>& updatedScores, float scoreThreshold, float nmsThreshold,
+                  std::vector<int>& indices, size_t topK, float sigma, SoftNMSMethod method) {
+    checkArguments(boxes.size(), scores, nmsThreshold);
+    const bool isLinear = method == SoftNMSMethod::SOFTNMS_LINEAR;
+    if (!isLinear && method != SoftNMSMethod::SOFTNMS_GAUSSIAN) {
+        failInput("the method is {}, expected SOFTNMS_LINEAR or SOFTNMS_GAUSSIAN", static_cast<int>(method));
+    }
+    if (!isLinear && !(sigma > 0)) failInput("sigma is {}, expected more than 0", sigma);
+    const auto decay = [&](float shared) {
+        if (isLinear) return shared > nmsThreshold ? 1 - shared : 1;
+        return std::exp(-shared * shared / sigma);
+    };
+
+    struct Candidate {
+        int index;
+        float score;
+    };
+    std::vector<Candidate> candidates;
+    for (size_t k = 0; k < scores.size(); ++k) candidates.push_back({static_cast<int>(k), scores[k]});
+    indices.clear();
+    updatedScores.clear();
+    while (topK == 0 || indices.size() < topK) {
+        std::erase_if(candidates, [&](const Candidate& candidate) { return !(candidate.score >= scoreThreshold); });
+        if (candidates.empty()) break;
+        const auto best = std::ranges::max_element(candidates, {}, &Candidate::score);
+        indices.push_back(best->index);
+        updatedScores.push_back(best->score);
+        candidates.erase(best);
+        for (Candidate& other : candidates) other.score *= decay(overlap(boxes[indices.back()], boxes[other.index]));
+    }
 }
 
 }  // namespace gyre

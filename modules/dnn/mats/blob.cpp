@@ -3,10 +3,9 @@
 
 #include "core/fail.hpp"
 #include "core/sizes.hpp"
+#include "dnn/mats/fitting.hpp"
 #include "dnn/mats/mats.hpp"
 #include "inference/conform_input.hpp"
-
-#include <opencv2/imgproc.hpp>
 
 #include <algorithm>
 
@@ -18,24 +17,21 @@ namespace {
 
 constexpr int kMaxChannels = 4;
 
-struct Conversion {
-    double scale;
-    cv::Size size;
-    cv::Scalar mean;
-    bool swapRB;
-    bool crop;
-    int depth;
-};
+/// A single number, as cv::Scalar holds it, is the factor of every channel.
+cv::Scalar factorsOf(const cv::Scalar& scale) { return scale.isReal() ? cv::Scalar::all(scale[0]) : scale; }
 
-void checkConversion(const Conversion& conversion) {
-    const cv::Size& size = conversion.size;
-    if (size != cv::Size() && size.empty()) {
-        failInput("a blob's size is {} x {}, expected both positive or both 0", size.width, size.height);
+void checkParams(const Image2BlobParams& params, int channels) {
+    checkFitting(params);
+    if (params.datalayout != DNN_LAYOUT_NCHW && params.datalayout != DNN_LAYOUT_NHWC) {
+        failInput("a blob's layout is {}, expected DNN_LAYOUT_NCHW or DNN_LAYOUT_NHWC",
+                  static_cast<int>(params.datalayout));
     }
-    if (conversion.depth != CV_32F && conversion.depth != CV_8U) {
-        failInput("a blob's depth is {}, expected CV_32F or CV_8U", conversion.depth);
+    if (params.ddepth != CV_32F && params.ddepth != CV_8U) {
+        failInput("a blob's depth is {}, expected CV_32F or CV_8U", params.ddepth);
     }
-    if (conversion.depth == CV_8U && (conversion.scale != 1 || conversion.mean != cv::Scalar())) {
+    const cv::Scalar factors = factorsOf(params.scalefactor);
+    const bool isScaled = std::count(factors.val, factors.val + channels, 1.0) != channels;
+    if (params.ddepth == CV_8U && (isScaled || params.mean != cv::Scalar())) {
         failInput("a blob of depth CV_8U can't be scaled or have a mean subtracted: use CV_32F");
     }
 }
@@ -55,20 +51,6 @@ void checkPicture(const cv::Mat& picture, size_t index, int channels, int depth)
     }
 }
 
-cv::Mat resized(const cv::Mat& picture, cv::Size size, bool crop) {
-    if (picture.size() == size) return picture;
-    cv::Mat result;
-    if (!crop) {
-        cv::resize(picture, result, size, 0, 0, cv::INTER_LINEAR);
-        return result;
-    }
-    // In single precision, so that the pixels are sampled just where cv::dnn samples them.
-    const float factor = std::max(static_cast<float>(size.width) / static_cast<float>(picture.cols),
-                                  static_cast<float>(size.height) / static_cast<float>(picture.rows));
-    cv::resize(picture, result, cv::Size(), factor, factor, cv::INTER_LINEAR);
-    return result(cv::Rect({(result.cols - size.width) / 2, (result.rows - size.height) / 2}, size));
-}
-
 cv::Mat toFloat32(const cv::Mat& picture, int index) {
     cv::Mat result;
     picture.convertTo(result, CV_32F);
@@ -79,24 +61,30 @@ cv::Mat toFloat32(const cv::Mat& picture, int index) {
     return result;
 }
 
-void writePlanes(cv::Mat picture, const Conversion& conversion, cv::Mat& blob, int index) {
+void normalize(const cv::Mat& plane, double mean, double scale, int depth, cv::Mat& target) {
+    if (mean == 0) return plane.convertTo(target, depth, scale);
+    // Two passes: as value * scale - mean * scale, a value at the mean would not give exactly 0.
+    plane.convertTo(target, depth, 1, -mean);
+    if (scale != 1) target.convertTo(target, depth, scale);
+}
+
+void writePicture(cv::Mat picture, const Image2BlobParams& params, cv::Mat& blob, int index) {
     // cv::resize takes only some depths.
     if (picture.depth() != CV_8U && picture.depth() != CV_32F) picture = toFloat32(picture, index);
-    picture = resized(picture, conversion.size, conversion.crop);
+    picture = fitPicture(picture, params);
 
     std::vector<cv::Mat> planes;
     cv::split(picture, planes);
-    if (conversion.swapRB && planes.size() >= 3) std::swap(planes[0], planes[2]);
+    if (params.swapRB && planes.size() >= 3) std::swap(planes[0], planes[2]);
+    const bool isPlanar = params.datalayout == DNN_LAYOUT_NCHW;
+    const cv::Scalar factors = factorsOf(params.scalefactor);
     for (int channel = 0; channel < picture.channels(); ++channel) {
-        cv::Mat target(conversion.size, conversion.depth, blob.ptr(index, channel));
-        if (conversion.mean[channel] == 0) {
-            planes[channel].convertTo(target, conversion.depth, conversion.scale);
-        } else {
-            // Two passes: as value * scale - mean * scale, a value at the mean would not give exactly 0.
-            planes[channel].convertTo(target, conversion.depth, 1, -conversion.mean[channel]);
-            if (conversion.scale != 1) target.convertTo(target, conversion.depth, conversion.scale);
-        }
+        cv::Mat target = isPlanar ? cv::Mat(params.size, params.ddepth, blob.ptr(index, channel)) : cv::Mat();
+        normalize(planes[channel], params.mean[channel], factors[channel], params.ddepth, target);
+        planes[channel] = target;
     }
+    if (!isPlanar)
+        cv::merge(planes, cv::Mat(params.size, CV_MAKETYPE(params.ddepth, picture.channels()), blob.ptr(index)));
 }
 
 /// Any other Mat that doesn't fit is replaced. If a Net's buffer were, the Net would go on reading the old one.
@@ -107,23 +95,26 @@ void checkInputBlob(const cv::Mat& blob, const Shape& shape, int depth) {
     failInput("the blob would be {}{}, but the Net's input buffer is {}", toDataType(depth), shape, toString(buffer));
 }
 
-void makeBlob(const std::vector<cv::Mat>& pictures, cv::OutputArray blob, Conversion conversion) {
-    checkConversion(conversion);
+void makeBlob(const std::vector<cv::Mat>& pictures, cv::OutputArray blob, Image2BlobParams params) {
     if (pictures.empty()) failInput("a blob needs at least one picture");
     const int channels = pictures[0].channels();
-    for (size_t k = 0; k < pictures.size(); ++k) checkPicture(pictures[k], k, channels, conversion.depth);
-    if (conversion.size == cv::Size()) conversion.size = pictures[0].size();
+    checkParams(params, std::min(channels, kMaxChannels));
+    for (size_t k = 0; k < pictures.size(); ++k) checkPicture(pictures[k], k, channels, params.ddepth);
+    if (params.size == cv::Size()) params.size = pictures[0].size();
 
-    const int sizes[] = {static_cast<int>(pictures.size()), channels, conversion.size.height, conversion.size.width};
+    int sizes[] = {static_cast<int>(pictures.size()), channels, params.size.height, params.size.width};
+    if (params.datalayout == DNN_LAYOUT_NHWC) std::rotate(sizes + 1, sizes + 2, sizes + 4);
     const Shape shape{sizes[0], sizes[1], sizes[2], sizes[3]};
     engine::checkedTotal(shape);
-    if (blob.isMat()) checkInputBlob(blob.getMat(), shape, conversion.depth);
-    blob.create(4, sizes, conversion.depth);
+    if (blob.isMat()) checkInputBlob(blob.getMat(), shape, params.ddepth);
+    blob.create(4, sizes, params.ddepth);
     cv::Mat target = blob.getMat();
-    cv::Mat dense = target.isContinuous() ? target : cv::Mat(4, sizes, conversion.depth);
-    for (int k = 0; k < sizes[0]; ++k) writePlanes(pictures[k], conversion, dense, k);
+    cv::Mat dense = target.isContinuous() ? target : cv::Mat(4, sizes, params.ddepth);
+    for (int k = 0; k < sizes[0]; ++k) writePicture(pictures[k], params, dense, k);
     if (dense.data != target.data) dense.copyTo(target);
 }
+
+ImagePaddingMode modeOf(bool crop) { return crop ? DNN_PMODE_CROP_CENTER : DNN_PMODE_NULL; }
 
 }  // namespace
 
@@ -136,7 +127,7 @@ cv::Mat blobFromImage(cv::InputArray image, double scalefactor, const cv::Size& 
 
 void blobFromImage(cv::InputArray image, cv::OutputArray blob, double scalefactor, const cv::Size& size,
                    const cv::Scalar& mean, bool swapRB, bool crop, int ddepth) {
-    makeBlob({image.getMat()}, blob, {scalefactor, size, mean, swapRB, crop, ddepth});
+    makeBlob({image.getMat()}, blob, {scalefactor, size, mean, swapRB, ddepth, DNN_LAYOUT_NCHW, modeOf(crop)});
 }
 
 cv::Mat blobFromImages(cv::InputArrayOfArrays images, double scalefactor, cv::Size size, const cv::Scalar& mean,
@@ -148,7 +139,39 @@ cv::Mat blobFromImages(cv::InputArrayOfArrays images, double scalefactor, cv::Si
 
 void blobFromImages(cv::InputArrayOfArrays images, cv::OutputArray blob, double scalefactor, cv::Size size,
                     const cv::Scalar& mean, bool swapRB, bool crop, int ddepth) {
-    makeBlob(matsOf(images), blob, {scalefactor, size, mean, swapRB, crop, ddepth});
+    makeBlob(matsOf(images), blob, {scalefactor, size, mean, swapRB, ddepth, DNN_LAYOUT_NCHW, modeOf(crop)});
+}
+
+Image2BlobParams::Image2BlobParams(const cv::Scalar& scale, const cv::Size& blobSize, const cv::Scalar& channelMeans,
+                                   bool swapsRB, int depth, DataLayout layout, ImagePaddingMode mode,
+                                   const cv::Scalar& border)
+    : scalefactor(scale),
+      size(blobSize),
+      mean(channelMeans),
+      swapRB(swapsRB),
+      ddepth(depth),
+      datalayout(layout),
+      paddingmode(mode),
+      borderValue(border) {}
+
+cv::Mat blobFromImageWithParams(cv::InputArray image, const Image2BlobParams& params) {
+    cv::Mat blob;
+    blobFromImageWithParams(image, blob, params);
+    return blob;
+}
+
+void blobFromImageWithParams(cv::InputArray image, cv::OutputArray blob, const Image2BlobParams& params) {
+    makeBlob({image.getMat()}, blob, params);
+}
+
+cv::Mat blobFromImagesWithParams(cv::InputArrayOfArrays images, const Image2BlobParams& params) {
+    cv::Mat blob;
+    blobFromImagesWithParams(images, blob, params);
+    return blob;
+}
+
+void blobFromImagesWithParams(cv::InputArrayOfArrays images, cv::OutputArray blob, const Image2BlobParams& params) {
+    makeBlob(matsOf(images), blob, params);
 }
 
 void imagesFromBlob(const cv::Mat& blob, cv::OutputArrayOfArrays images) {

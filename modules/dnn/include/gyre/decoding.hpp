@@ -30,6 +30,21 @@ GYRE_API void NMSBoxesBatched(const std::vector<cv::Rect2d>& boxes, const std::v
                               const std::vector<int>& classIds, float scoreThreshold, float nmsThreshold,
                               std::vector<int>& indices, float eta = 1, int topK = 0);
 
+enum class SoftNMSMethod {
+    /// A score is multiplied by 1 - overlap, where the overlap exceeds `nmsThreshold`.
+    SOFTNMS_LINEAR = 1,
+    /// A score is multiplied by exp(-overlap^2 / sigma).
+    SOFTNMS_GAUSSIAN = 2,
+};
+
+/// Soft suppression, for crowds: the best box is kept and lowers the scores of those that it overlaps, again and again,
+/// until no score is at least `scoreThreshold` or `topK` boxes are kept (0: no limit). `indices` gets the kept boxes,
+/// best first, and `updatedScores` their lowered scores.
+GYRE_API void softNMSBoxes(const std::vector<cv::Rect>& boxes, const std::vector<float>& scores,
+                           std::vector<float>& updatedScores, float scoreThreshold, float nmsThreshold,
+                           std::vector<int>& indices, std::size_t topK = 0, float sigma = 0.5F,
+                           SoftNMSMethod method = SoftNMSMethod::SOFTNMS_GAUSSIAN);
+
 /// What a CTC network gives for each class at each step.
 enum class CTCScores {
     /// Logits or log-probabilities: they go through a softmax.
