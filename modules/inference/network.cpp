@@ -1,6 +1,8 @@
 #include "inference/network.hpp"
 
 #include "inference/device_link.hpp"
+#include "inference/files/whole_file.hpp"
+#include "inference/graphviz.hpp"
 #include "inference/ports.hpp"
 #include "inference/stream/stream_opener.hpp"
 #include "layers/builtin_operators.hpp"
@@ -101,6 +103,7 @@ void Network::replaceModel(Model model) {
 
 void Network::setCompiler(std::shared_ptr<const Compiler> compiler) {
     arePlansStale_ = true;
+    ++revision_;
     streamOpeners_.clear();
     compiler_ = std::move(compiler);
     // Another thread may hold a reference to outputs_, which an edit of the weights must leave alone.
@@ -137,6 +140,12 @@ const std::vector<TensorInfo>& Network::outputs() {
     return outputs_;
 }
 
+uint64_t Network::revision() {
+    const Lock held = lock();
+    refresh();
+    return revision_;
+}
+
 void Network::refresh() {
     if (!compiler_ && empty()) failEmpty();
     applyEdits();
@@ -160,6 +169,7 @@ void Network::changeSettings(FunctionRef<void(NetworkSettings&)> change) {
     const Claim use = claim();
     const Lock held = lock();
     change(settings_);
+    ++revision_;
     requests_.clear();
     streamOpeners_.clear();
     arena_ = std::make_shared<Arena>();
@@ -347,6 +357,16 @@ std::vector<LayerProfile> Network::profile() const {
         [&](const Step& step, double milliseconds) { entries.push_back(describeStep(step, milliseconds)); });
     return entries;
 }
+
+std::string Network::dump() {
+    const Claim use = claim();
+    const Lock held = lock();
+    refresh();
+    // The steps of a run before an edit may no longer be this model's.
+    return toGraphviz(compiler_->model(), arePlansStale_ ? std::vector<LayerProfile>() : profile());
+}
+
+void Network::dumpToFile(const std::string& path) { writeWholeFile(path, {dump()}); }
 
 size_t Network::arenaBytes() const {
     const Claim use = claim();

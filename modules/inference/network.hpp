@@ -95,6 +95,9 @@ public:
     void changeSettings(FunctionRef<void(NetworkSettings&)> change);
 
     std::vector<LayerProfile> profile() const;
+    /// The model in Graphviz's DOT language, with the kernels and devices of the last run.
+    std::string dump();
+    void dumpToFile(const std::string& path);
     size_t arenaBytes() const;
     /// Takes a spec for each of inputs().
     Survey survey(std::span<const TensorSpec> inputs);
@@ -118,6 +121,10 @@ public:
     }
     /// How many results each name of the last run gave.
     const std::vector<size_t>& resultCounts() const { return requests_.front().counts; }
+    /// Copies of the inputs that are set, by name. An input on a device is an Unsupported fault.
+    std::map<std::string, Tensor> copyInputs() const;
+    /// Changes whenever the model or a setting does, so that a clone can be known to be out of date.
+    uint64_t revision();
 
 protected:
     // For a subclass that edits the model. All of these are called with the lock held.
@@ -196,6 +203,7 @@ private:
     std::map<size_t, Shape> inputShapes_;
     std::map<size_t, Shape> optionalShapes_;
     NetworkSettings settings_;
+    uint64_t revision_ = 0;
     /// By the optional inputs that a stream's options name.
     std::map<std::vector<size_t>, std::shared_ptr<StreamOpener>> streamOpeners_;
     /// The model or `overridden_` has changed since runCompiler_ and the requests were made.

@@ -124,6 +124,19 @@ void Network::shareInput(size_t index, const Tensor& result) {
     loans_.erase(index);
 }
 
+std::map<std::string, Tensor> Network::copyInputs() const {
+    std::map<std::string, Tensor> copies;
+    for (size_t k = 0; k < inputViews().size(); ++k) {
+        const TensorInfo& input = k < inputs_.size() ? inputs_[k] : optionalInputs_[overridden_[k - inputs_.size()]];
+        if (inputTensors_[k].type() != DataType::Undefined && inputViews_[k].present()) {
+            copies[input.name] = inputTensors_[k].clone();
+        } else if (inputViews_[k].device != nullptr) {
+            failUnsupported("the input '{}' is on the GPU, where it can't be copied: use forwardOnDevice", input.name);
+        }
+    }
+    return copies;
+}
+
 void Network::beginLoan(size_t index, const Tensor& tensor, bool isOwnBuffer) {
     loans_[index].isOwnBuffer = isOwnBuffer;
     inputTensors_[index] = tensor;

@@ -94,12 +94,14 @@ void Network::setTimeLimit(std::chrono::duration<double> limit) {
     const Claim use = claim();
     const Lock held = lock();
     settings_.limits.setTimeLimit(limit);
+    ++revision_;
 }
 
 void Network::setCancelToken(const CancelToken& token) {
     const Claim use = claim();
     const Lock held = lock();
     settings_.limits.token = token;
+    ++revision_;
 }
 
 void Network::enableWinograd(bool enabled) {

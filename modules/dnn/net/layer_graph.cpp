@@ -24,6 +24,23 @@ std::shared_ptr<const cv::Ptr<Layer>> share(const cv::Ptr<Layer>& layer) {
     return std::make_shared<const cv::Ptr<Layer>>(layer);
 }
 
+void checkPinNumber(int index) {
+    if (index < 0 || index >= kMaxPins) failInput("a pin's number is {}, expected 0 to {}", index, kMaxPins - 1);
+}
+
+/// Layer 0. Programs ask it by name whether the Net has an input.
+class InputLayer final : public Layer {
+public:
+    using Layer::Layer;
+
+    int outputNameToIndex(const std::string& outputName) override {
+        const auto found = std::ranges::find(names, outputName);
+        return found != names.end() ? static_cast<int>(found - names.begin()) : -1;
+    }
+
+    std::vector<std::string> names;
+};
+
 }  // namespace
 
 LayerGraph::LayerGraph(engine::Model imported) : imported_(std::move(imported)) {
@@ -117,7 +134,9 @@ std::vector<int> LayerGraph::unconnected() const {
     std::vector<bool> isValueRead(imported_.values.size());
     std::vector<int> ids = importedOutputs_;
     for (size_t id = firstAdded_; id < entries_.size(); ++id) {
-        ids.push_back(static_cast<int>(id));
+        if (registered_.empty()) ids.push_back(static_cast<int>(id));
+        // An output that is registered under a second name stays an output.
+        if (std::ranges::count(registered_, id) > 0 && entries_[id].type == "Identity") continue;
         for (const Pin& source : entries_[id].sources) {
             if (source.layer < 0) continue;
             isLayerRead[source.layer] = true;
@@ -128,6 +147,9 @@ std::vector<int> LayerGraph::unconnected() const {
     std::erase_if(ids, [&](int id) -> bool {
         return entries_[id].kind == Kind::Added ? isLayerRead[id] : isValueRead[entries_[id].outputs[0]];
     });
+    for (const int id : registered_) {
+        if (std::ranges::count(ids, id) == 0) ids.push_back(id);
+    }
     return ids;
 }
 
@@ -162,16 +184,26 @@ cv::Ptr<Layer> LayerGraph::expose(int id) {
             params.blobs.push_back(copyToBlob(imported_.values[input].constant->plain()));
         }
         exposed.snapshot = BlobSnapshot(params.blobs);
-        exposed.shared = share(cv::makePtr<Layer>(params));
+        exposed.shared = share(id == 0 ? cv::Ptr<Layer>(cv::makePtr<InputLayer>(params)) : cv::makePtr<Layer>(params));
         watched_.push_back(id);
+    }
+    if (id == 0) {
+        std::vector<std::string> names;
+        for (const ValueId input : exposed.outputs) names.push_back(imported_.values[input].name);
+        // Another thread may be reading the names, so they are written only after an edit.
+        if (auto& layer = static_cast<InputLayer&>(*exposed.layer()); layer.names != names) layer.names = names;
     }
     exposed.mayBeEdited = true;
     return *exposed.shared;
 }
 
 int LayerGraph::add(const std::string& name, const std::string& type, LayerParams& params) {
-    if (name.empty()) failInput("a layer needs a name");
     if (find(name) >= 0) failInput("the Net already has a layer or tensor '{}'", name);
+    return appendAdded(name, type, params);
+}
+
+int LayerGraph::appendAdded(const std::string& name, const std::string& type, LayerParams& params) {
+    if (name.empty()) failInput("a layer needs a name");
     if (entries_.size() > engine::kMaxNodes) failUnsupported("more than {} layers", engine::kMaxNodes);
     params.name = name;
     params.type = type;
@@ -219,22 +251,44 @@ LayerGraph::Pin LayerGraph::inputPin(const std::string& alias) const {
     return *pin;
 }
 
+void LayerGraph::requireOutput(Pin output) {
+    const Entry& source = entry(output.layer);
+    checkPinNumber(output.index);
+    if (output.layer == 0 && importedOutputs_.empty()) addInputs(static_cast<size_t>(output.index) + 1);
+    if (source.kind != Kind::Added && output.index >= std::ssize(source.outputs)) {
+        failInput("'{}' has {} outputs, so none has the number {}", source.name, source.outputs.size(), output.index);
+    }
+}
+
 void LayerGraph::connect(Pin from, Pin to) {
-    const Entry& source = entry(from.layer);
     if (entry(to.layer).kind != Kind::Added) {
         failUnsupported("the inputs of '{}' can't be changed, as it was not added by addLayer", entry(to.layer).name);
     }
-    for (const int index : {from.index, to.index}) {
-        if (index < 0 || index >= kMaxPins) failInput("a pin's number is {}, expected 0 to {}", index, kMaxPins - 1);
-    }
-    if (from.layer == 0 && importedOutputs_.empty()) addInputs(static_cast<size_t>(from.index) + 1);
-    if (source.kind != Kind::Added && from.index >= std::ssize(source.outputs)) {
-        failInput("'{}' has {} outputs, so none has the number {}", source.name, source.outputs.size(), from.index);
-    }
+    checkPinNumber(to.index);
+    requireOutput(from);
     std::vector<Pin>& sources = entries_[to.layer].sources;
     sources.resize(std::max(sources.size(), static_cast<size_t>(to.index) + 1));
     sources[to.index] = from;
     isEdited_ = true;
+}
+
+int LayerGraph::registerOutput(const std::string& name, Pin source) {
+    requireOutput(source);
+    const auto layer = idsByName_.find(name);
+    const auto tensor = pinsByTensor_.find(name);
+    const bool isLayersName = layer != idsByName_.end() && layer->second == source.layer && source.index == 0;
+    // An inner tensor may be registered under its own name.
+    const bool isTensorsName = layer == idsByName_.end() && tensor != pinsByTensor_.end() &&
+                               tensor->second.layer == source.layer && tensor->second.index == source.index;
+    int id = source.layer;
+    if (!isLayersName) {
+        LayerParams params;
+        id = isTensorsName ? appendAdded(name, "Identity", params) : add(name, "Identity", params);
+        connect(source, {id, 0});
+    }
+    registered_.push_back(id);
+    isEdited_ = true;
+    return id;
 }
 
 void LayerGraph::addInputs(size_t count) {

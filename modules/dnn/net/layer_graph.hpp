@@ -81,6 +81,7 @@ public:
     Pin outputPin(const std::string& alias) const;
     Pin inputPin(const std::string& alias) const;
     void connect(Pin from, Pin to);
+    int registerOutput(const std::string& name, Pin source);
     void nameInputs(const std::vector<std::string>& names);
 
     /// Whether the model must be built again. It reads the elements of the blobs that a caller holds, or has held since
@@ -95,6 +96,9 @@ public:
 
 private:
     int append(Entry entry);
+    int appendAdded(const std::string& name, const std::string& type, LayerParams& params);
+    /// Refuses an output that can't exist, and makes it if it is a new input of a Net built by hand.
+    void requireOutput(Pin output);
     void importNodes();
     void importOutputs();
     void addInputs(size_t count);
@@ -112,6 +116,8 @@ private:
     std::unordered_map<std::string, Pin> pinsByTensor_;
     /// The layer for each of the imported model's outputs.
     std::vector<int> importedOutputs_;
+    /// The layers that registerOutput has returned, in order.
+    std::vector<int> registered_;
     size_t firstAdded_ = 0;
     /// Constants with this ValueId or a higher one replace blobs that the caller has changed.
     size_t firstReplacement_ = imported_.values.size();

@@ -12,7 +12,6 @@
 namespace gyre {
 
 using engine::failModel;
-using engine::Model;
 using Depth = BlobSnapshot::Depth;
 using Kind = LayerGraph::Entry::Kind;
 
@@ -51,8 +50,8 @@ bool hasChanged(const LayerGraph::Entry& entry) {
 }
 
 /// Appends a copy of `part` that reads `inputs`, and gives its outputs.
-std::vector<ValueId> splice(const Model& part, const std::vector<ValueId>& inputs, const std::string& name,
-                            Model& model) {
+std::vector<ValueId> splice(const engine::Model& part, const std::vector<ValueId>& inputs, const std::string& name,
+                            engine::Model& model) {
     std::vector<ValueId> renamed(part.values.size(), kNoValue);
     for (size_t k = 0; k < inputs.size(); ++k) renamed[part.graph.inputs[k].value] = inputs[k];
     for (size_t value = 0; value < renamed.size(); ++value) {
@@ -138,7 +137,7 @@ std::vector<int> LayerGraph::addedInOrder() const {
     return order;
 }
 
-void LayerGraph::lower(Entry& entry, size_t requiredOutputs, Model& model) {
+void LayerGraph::lower(Entry& entry, size_t requiredOutputs, engine::Model& model) {
     std::vector<ValueId> inputs;
     for (const Pin& source : entry.sources) {
         if (source.layer >= 0) inputs.push_back(entries_[source.layer].outputs[source.index]);
@@ -165,7 +164,7 @@ void LayerGraph::lower(Entry& entry, size_t requiredOutputs, Model& model) {
     }
 }
 
-Model LayerGraph::build() {
+engine::Model LayerGraph::build() {
     std::vector<size_t> requiredOutputs(entries_.size(), 1);
     for (const int id : watched_) {
         Entry& entry = entries_[id];
@@ -175,7 +174,7 @@ Model LayerGraph::build() {
             requiredOutputs[source.layer] = std::max<size_t>(requiredOutputs[source.layer], source.index + 1);
         }
     }
-    Model model = imported_;
+    engine::Model model = imported_;
     for (const int id : addedInOrder()) lower(entries_[id], requiredOutputs[id], model);
 
     model.graph.outputs.clear();

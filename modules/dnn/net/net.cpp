@@ -134,6 +134,9 @@ void Net::forward(std::vector<std::vector<cv::Mat>>& outputBlobs, const std::vec
 void Net::forward(std::vector<Tensor>& outputs, const std::vector<std::string>& names) {
     impl_->forward(names, outputs);
 }
+
+cv::AsyncArray Net::forwardAsync(const std::string& outputName) { return impl_->forwardAsync(outputName); }
+
 void Net::setDeviceInput(const DeviceTensor& tensor, const std::string& name) { impl_->setDeviceInput(name, tensor); }
 
 std::vector<DeviceTensor> Net::forwardOnDevice(const std::vector<std::string>& names) {
@@ -173,6 +176,9 @@ void Net::enableWinograd(bool useWinograd) { impl_->enableWinograd(useWinograd);
 void Net::enableFusion(bool fusion) { impl_->enableFusion(fusion); }
 void Net::enablePass(const std::string& name, bool enabled) { impl_->enablePass(name, enabled); }
 std::vector<std::string> Net::passNames() { return engine::optimizationNames(); }
+
+std::string Net::dump() { return impl_->dump(); }
+void Net::dumpToFile(const std::string& path) { impl_->dumpToFile(path); }
 
 std::vector<LayerProfile> Net::profile() const { return impl_->profile(); }
 std::size_t Net::arenaBytes() const { return impl_->arenaBytes(); }

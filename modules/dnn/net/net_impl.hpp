@@ -2,6 +2,7 @@
 
 #include <gyre/net.hpp>
 
+#include "dnn/net/forward_queue.hpp"
 #include "dnn/net/layer_graph.hpp"
 #include "inference/network.hpp"
 
@@ -34,12 +35,17 @@ public:
     /// Made on first use. Only editLayers may add to them or connect them.
     LockedLayers layers();
     void editLayers(engine::FunctionRef<void(LayerGraph&)> edit);
+    cv::AsyncArray forwardAsync(const std::string& outputName);
 
 private:
     void applyEdits() override;
     std::vector<engine::ValueId> valuesNamed(const std::string& name) override;
 
     std::optional<LayerGraph> layers_;
+    /// The clone that runs the requests of forwardAsync, and the revision that it was made from.
+    std::shared_ptr<Impl> asyncClone_;
+    uint64_t asyncRevision_ = 0;
+    std::optional<ForwardQueue> asyncQueue_;
 };
 
 /// Gives the rest of this module a Net's Impl.

@@ -223,6 +223,12 @@ void Net::connect(int outLayerId, int outNum, int inpLayerId, int inpNum) {
     impl_->editLayers([&](LayerGraph& layers) { layers.connect({outLayerId, outNum}, {inpLayerId, inpNum}); });
 }
 
+int Net::registerOutput(const std::string& outputName, int layerId, int outputPort) {
+    int id = 0;
+    impl_->editLayers([&](LayerGraph& layers) { id = layers.registerOutput(outputName, {layerId, outputPort}); });
+    return id;
+}
+
 void Net::setInputsNames(const std::vector<std::string>& inputBlobNames) {
     impl_->editLayers([&](LayerGraph& layers) { layers.nameInputs(inputBlobNames); });
 }

@@ -1,4 +1,5 @@
 #include <gyre/net.hpp>
+#include <gyre/tensor_io.hpp>
 
 #include "dnn/layers/user_layer.hpp"
 #include "dnn/net/net_impl.hpp"
@@ -52,6 +53,15 @@ Net readNetFromONNX(const char* buffer, std::size_t sizeBuffer, EngineType /*eng
 
 Net readNetFromONNX(const std::vector<unsigned char>& buffer, EngineType /*engineType*/) {
     return readNetFromONNX(reinterpret_cast<const char*>(buffer.data()), buffer.size());
+}
+
+cv::Mat readTensorFromONNX(const std::string& path) {
+    try {
+        ByteSource source(ByteSource::File{path});
+        return toMat(readTensorProto(source));
+    } catch (...) {
+        rethrowAt(path, Fault::Input);
+    }
 }
 
 Net readNet(const std::string& model, const std::string& config, const std::string& framework,

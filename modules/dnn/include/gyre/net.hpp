@@ -8,6 +8,7 @@
 #include <gyre/tensor.hpp>
 
 #include <opencv2/core.hpp>
+#include <opencv2/core/async.hpp>
 
 #include <chrono>
 #include <initializer_list>
@@ -131,6 +132,10 @@ public:
     void forward(std::vector<std::vector<cv::Mat>>& outputBlobs, const std::vector<std::string>& outBlobNames);
     /// Computes the named tensors, or all the model's outputs, with their exact types and shapes.
     void forward(std::vector<Tensor>& outputs, const std::vector<std::string>& names = {});
+    /// Copies the inputs and returns at once; the result's get() gives what forward would, or throws what it would.
+    /// Requests run in order on a background thread, each with the weights and settings of the time of its call. The
+    /// Net is free for other calls meanwhile, and its destructor waits for the requests.
+    cv::AsyncArray forwardAsync(const std::string& outputName = "");
 
     // Tensors that stay on the GPU. A forward that takes or gives one runs in the order of setCudaStream's stream.
 
@@ -177,6 +182,10 @@ public:
     /// Feeds an added layer. A pin is "layer", "layer.1" or "layer.name"; `outPin` may also be an input or a tensor.
     void connect(const std::string& outPin, const std::string& inpPin);
     void connect(int outLayerId, int outNum, int inpLayerId, int inpNum);
+    /// Adds an output of a layer to the Net's outputs. Returns the id of a new "Identity" layer of that name, or
+    /// `layerId` if the name is that layer's own. After this call, an added layer is an output only if it is
+    /// registered.
+    int registerOutput(const std::string& outputName, int layerId, int outputPort);
     /// Names the outputs of layer 0.
     void setInputsNames(const std::vector<std::string>& inputBlobNames);
 
@@ -245,6 +254,12 @@ public:
     void enableFusion(bool fusion);
     void enablePass(const std::string& name, bool enabled);
     static std::vector<std::string> passNames();
+
+    /// The model as a Graphviz graph, for `dot -Tsvg`: its nodes, attributes and the shapes of its weights. After a
+    /// forward, each node that ran as a step also shows what was fused into it, its kernel, device and output shape.
+    std::string dump();
+    /// Writes dump() to a file, whole or not at all.
+    void dumpToFile(const std::string& path);
 
     /// What the last forward ran, in order.
     std::vector<LayerProfile> profile() const;

@@ -17,4 +17,7 @@ GYRE_API Tensor toTensor(const cv::Mat& mat);
 /// CV_32S, which is an UnsupportedError if a value doesn't fit.
 GYRE_API cv::Mat toMat(const Tensor& tensor);
 
+/// Reads an ONNX TensorProto, whatever the file is called, as toMat gives it.
+GYRE_API cv::Mat readTensorFromONNX(const std::string& path);
+
 }  // namespace gyre
