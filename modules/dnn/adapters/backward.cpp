@@ -118,7 +118,7 @@ cv::Mat shapedLike(const Tensor& gradient, const cv::Mat& model) {
 
 }  // namespace
 
-Model recordingTape(Model model) {
+engine::Model recordingTape(engine::Model model) {
     for (Node& node : model.graph.nodes) {
         if (!isRecurrent(node)) continue;
         node.op = builtinOperators().find(kInternalDomain, fmt::format("{}Tape", node.op->info.name), kNewestOpset);

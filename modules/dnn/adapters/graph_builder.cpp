@@ -134,7 +134,7 @@ ValueId GraphBuilder::addView(std::vector<ValueId> inputs, PrototypePtr prototyp
     return model_.graph.nodes.back().outputs[0];
 }
 
-Model GraphBuilder::finish(const std::vector<ValueId>& outputs) && {
+engine::Model GraphBuilder::finish(const std::vector<ValueId>& outputs) && {
     for (const ValueId output : outputs) model_.graph.outputs.push_back({output});
     return std::move(model_);
 }

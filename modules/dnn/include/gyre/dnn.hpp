@@ -5,10 +5,12 @@
 #include <gyre/all_layers.hpp>
 #include <gyre/blob.hpp>
 #include <gyre/cancel_token.hpp>
+#include <gyre/compat.hpp>
 #include <gyre/decoding.hpp>
 #include <gyre/error.hpp>
 #include <gyre/layer.hpp>
 #include <gyre/lstm_cell.hpp>
+#include <gyre/model.hpp>
 #include <gyre/model_info.hpp>
 #include <gyre/net.hpp>
 #include <gyre/stream.hpp>
