@@ -6,6 +6,10 @@
 #include "support/model_builder.hpp"
 #include "support/tensors.hpp"
 
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <atomic>
 #include <future>
 
 namespace gyre::test {
@@ -27,16 +31,27 @@ public:
     static cv::Ptr<Layer> create(LayerParams& /*params*/) { return cv::makePtr<Gate>(); }
 
     void forward(cv::InputArrayOfArrays inputs, cv::OutputArrayOfArrays outputs, cv::OutputArrayOfArrays) override {
+        isReached = true;
         opened_.wait_for(std::chrono::seconds(20));
         inputs.getMat(0).copyTo(outputs.getMatRef(0));
     }
 
     void open() { opening_.set_value(); }
 
+    std::atomic<bool> isReached = false;
+
 private:
     std::promise<void> opening_;
     std::future<void> opened_ = opening_.get_future();
 };
+
+cv::Ptr<Gate> addGate(Net& net) {
+    LayerParams params;
+    LayerFactory::registerLayer("Gate", Gate::create);
+    const int id = net.addLayerToPrev("gate", "Gate", params);
+    LayerFactory::unregisterLayer("Gate");
+    return net.getLayer(id).dynamicCast<Gate>();
+}
 
 float valueOf(const cv::AsyncArray& request) {
     cv::Mat result;
@@ -46,10 +61,7 @@ float valueOf(const cv::AsyncArray& request) {
 
 TEST_CASE("Requests wait in the background, with the inputs and weights of their own calls", "[async]") {
     Net net = scaler();
-    LayerParams params;
-    LayerFactory::registerLayer("Gate", Gate::create);
-    const cv::Ptr<Gate> gate = net.getLayer(net.addLayerToPrev("gate", "Gate", params)).dynamicCast<Gate>();
-    LayerFactory::unregisterLayer("Gate");
+    const cv::Ptr<Gate> gate = addGate(net);
 
     Tensor lent = floats({1, 1}, {1});
     net.lendInput(lent);
@@ -83,6 +95,28 @@ TEST_CASE("A request throws what forward would, and follows the settings", "[asy
     CHECK_REFUSED(valueOf(net.forwardAsync()), CancelledError, "cancel");
     token.reset();
     CHECK(valueOf(net.forwardAsync()) == 35);
+}
+
+TEST_CASE("A child of fork() doesn't wait for its parent's requests", "[async][process]") {
+    Net net = scaler();
+    net.setNumThreads(1);
+    const cv::Ptr<Gate> gate = addGate(net);
+    net.setInput(floats({1, 1}, {5}));
+    cv::AsyncArray parents = net.forwardAsync();
+    while (!gate->isReached) REQUIRE_FALSE(parents.wait_for(std::chrono::milliseconds(1)));
+
+    const pid_t child = fork();
+    if (child == 0) {
+        alarm(10);
+        const float value = valueOf(net.forwardAsync("y"));
+        net = Net();
+        _exit(value == 10 ? 0 : 1);
+    }
+    int status = -1;
+    waitpid(child, &status, 0);
+    gate->open();
+    CHECK(status == 0);
+    CHECK(valueOf(parents) == 10);
 }
 
 }  // namespace

@@ -65,6 +65,7 @@ struct ForwardQueue::State {
 ForwardQueue::ForwardQueue() : state_(std::make_shared<State>()) {}
 
 ForwardQueue::~ForwardQueue() {
+    if (isInherited()) return;
     std::unique_lock held(state_->mutex);
     state_->emptied.wait(held, [&] { return state_->requests.empty(); });
 }

@@ -4,6 +4,8 @@
 
 #include <opencv2/core/async.hpp>
 
+#include <unistd.h>
+
 #include <map>
 #include <memory>
 #include <string>
@@ -19,6 +21,9 @@ public:
     /// Waits for the requests.
     ~ForwardQueue();
 
+    /// Whether this is a child of fork(), which has the queue but not its thread, and so may only destroy it.
+    bool isInherited() const { return getpid() != process_; }
+
     /// Only this queue may use `network`. The inputs must be of the types and shapes that it takes.
     cv::AsyncArray push(std::shared_ptr<engine::Network> network, std::map<std::string, Tensor> inputs,
                         const std::string& outputName);
@@ -28,6 +33,7 @@ private:
 
     /// Shared with the thread.
     std::shared_ptr<State> state_;
+    pid_t process_ = getpid();
 };
 
 }  // namespace gyre

@@ -32,13 +32,16 @@ void Net::Impl::editLayers(engine::FunctionRef<void(LayerGraph&)> edit) {
 
 cv::AsyncArray Net::Impl::forwardAsync(const std::string& outputName) {
     const Claim use = claim();
+    if (!asyncQueue_ || asyncQueue_->isInherited()) {
+        asyncQueue_.emplace();
+        asyncClone_ = nullptr;
+    }
     if (const uint64_t current = revision(); !asyncClone_ || asyncRevision_ != current) {
         auto fresh = std::make_shared<Impl>();
         fresh->cloneFrom(*this);
         asyncClone_ = std::move(fresh);
         asyncRevision_ = current;
     }
-    if (!asyncQueue_) asyncQueue_.emplace();
     return asyncQueue_->push(asyncClone_, copyInputs(), outputName);
 }
 
