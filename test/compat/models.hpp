@@ -40,32 +40,32 @@ struct ModelPair {
 /// take.
 class BorrowedEngine final : public cv::dnn::Layer {
 public:
-    static cv::dnn::Net wrap(const Net& net, const MatShape& input, const MatShape& output) {
+    static cv::dnn::Net wrap(const Net& net, const std::vector<int>& input, const std::vector<int>& output) {
         cv::dnn::LayerFactory::registerLayer("Borrowed", [](cv::dnn::LayerParams& params) -> cv::Ptr<cv::dnn::Layer> {
             return cv::makePtr<BorrowedEngine>(params);
         });
         cv::dnn::Net peer;
         peer.setInputsNames({"x"});
-        peer.setInputShape("x", input);
+        peer.setInputShape("x", MatShape(input));
         cv::dnn::LayerParams params;
         const auto layer = peer.getLayer(peer.addLayerToPrev("gyre", "Borrowed", params)).dynamicCast<BorrowedEngine>();
         cv::dnn::LayerFactory::unregisterLayer("Borrowed");
         layer->net_ = net.clone();
-        layer->output_ = output;
+        layer->output_ = MatShape(output);
         return peer;
     }
 
     explicit BorrowedEngine(const cv::dnn::LayerParams& params) : Layer(params) {}
 
     bool getMemoryShapes(const std::vector<MatShape>& /*inputs*/, int /*requiredOutputs*/,
-                         std::vector<MatShape>& outputs, std::vector<MatShape>& /*internals*/) const override {
-        outputs = {output_};
+                         std::vector<MatShape>& shapes, std::vector<MatShape>& /*internals*/) const override {
+        shapes.assign(1, output_);
         return false;
     }
 
-    void forward(cv::InputArrayOfArrays inputs, cv::OutputArrayOfArrays outputs, cv::OutputArrayOfArrays) override {
-        net_.setInput(inputs.getMat(0));
-        net_.forward().reshape(1, output_).copyTo(outputs.getMatRef(0));
+    void forward(cv::InputArrayOfArrays sources, cv::OutputArrayOfArrays results, cv::OutputArrayOfArrays) override {
+        net_.setInput(sources.getMat(0));
+        net_.forward().reshape(1, output_).copyTo(results.getMatRef(0));
     }
 
 private:

@@ -173,7 +173,7 @@ TEST_CASE("DetectionModel feeds a Faster R-CNN's im_info as OpenCV's does", "[mo
     weights(2, 5) = 10;
     weights(1, 6) = 0.5F;
     ModelBuilder model(11);
-    model.namedNode("unused", "Relu", {model.input("x", kFloat, Shape{1, 3, 30, 40})}, {"positive"});
+    model.namedNode("unused", "Relu", {model.input("data", kFloat, Shape{1, 3, 30, 40})}, {"positive"});
     model.namedNode("product", "MatMul",
                     {model.input("im_info", kFloat, Shape{1, 3}), model.constant(toTensor(weights))}, {"row"});
     model.namedNode("reshape", "Reshape", {"row", model.constant(ints({1, 1, 1, 7}))}, {"y"});
@@ -217,7 +217,7 @@ TEST_CASE("The Model classes say what they lack, and what outputs they need", "[
     twoOutputs.setOutputNames({"x", "y"});
     CHECK_REFUSED(twoOutputs.classify(picture), InputError, "one output", "setOutputNames");
 
-    const cv::Mat wild = (cv::Mat_<float>(2, 7) << 0, 1, 1, NAN, -1e30F, INFINITY, 1e30F, 0, 1, NAN, 0, 0, 1, 1);
+    const cv::Mat wild = toMat(floats({2, 7}, {0, 1, 1, NAN, -1e30F, INFINITY, 1e30F, 0, 1, NAN, 0, 0, 1, 1}));
     DetectionModel(loadInGyre(passThrough({1, 1, 2, 7}, {1, 1, 2, 7}))).detect(wild, classIds, scores, boxes);
     CHECK(boxes == std::vector{cv::Rect(0, 0, 7, 2)});
 }

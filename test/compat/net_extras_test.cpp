@@ -32,11 +32,11 @@ cv::Mat forwardOn(AnyNet& net, const cv::Mat& input) {
 TEST_CASE("After setInputShape a larger picture or batch gives what OpenCV gives", "[shape]") {
     const std::string bytes = classifier();
     const cv::Mat input = randomMat(GENERATE(Shape{1, 3, 11, 10}, Shape{2, 3, 8, 8}));
-    const auto run = [&](auto net) {
-        net.setInputShape("x", shape(input));
-        return forwardOn(net, input);
-    };
-    checkSame({run(loadInGyre(bytes))}, {run(loadInOpenCV(bytes))});
+    Net net = loadInGyre(bytes);
+    net.setInputShape("x", shape(input));
+    // cv::dnn tries any shape unasked.
+    cv::dnn::Net peer = loadInOpenCV(bytes);
+    checkSame({forwardOn(net, input)}, {forwardOn(peer, input)});
 }
 
 TEST_CASE("A real model with its sizes in the graph fails as in OpenCV, and names the node", "[shape][shared]") {

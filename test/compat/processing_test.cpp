@@ -82,6 +82,8 @@ TEST_CASE("Image2BlobParams gives OpenCV's blobs and boxes", "[blob]") {
     const int type = GENERATE(CV_8UC1, CV_8UC3, CV_8UC4, CV_32FC3);
     const int mode = GENERATE(0, 1, 2);
     const int layout = GENERATE(2, 4);
+    // OpenCV throws for a batch with four channels last.
+    if (type == CV_8UC4 && layout == DNN_LAYOUT_NHWC) return;
     const cv::Size size(static_cast<int>(randomInt(16, 70)), static_cast<int>(randomInt(16, 70)));
     const bool swapRB = CV_MAT_CN(type) > 1 && randomFlag();
     CAPTURE(type, mode, layout, size, swapRB);

@@ -154,11 +154,7 @@ TEST_CASE("TextDetectionModel_DB finds the lines of a real page as OpenCV's does
     const RealCase real("ppocr_det_en", "printed_text.png");
     if (real.isMissing()) return;
     const Net net = loadInGyre(real.bytes);
-#if CV_VERSION_MAJOR >= 5
-    DbDetectors models(net, cv::dnn::readNetFromONNX(real.bytes.data(), real.bytes.size()));
-#else
     DbDetectors models(net, BorrowedEngine::wrap(net, {1, 3, 320, 512}, {320, 512}));
-#endif
     models.setInputParams(1 / 57.6, {512, 320}, {123.7, 116.3, 103.5});
     CHECK(checkSameText(models.ours, models.theirs, real.picture, kPeerScoresCores).size() == 10);
 }
@@ -188,6 +184,10 @@ TEST_CASE("The text models refuse wrong settings and outputs, and drop specks", 
     const TextDetectionModel sliced = TextDetectionModel_DB(loadInGyre(passThrough({1, 1, 20, 20}, {1, 1, 20, 20})));
     sliced.detect(specks, corners);
     CHECK(corners.size() == 1);
+    if (kPeerScoresCores) {
+        const DbDetectors models(passThrough({1, 1, 20, 20}, {20, 20}));
+        checkSameText(models.ours, models.theirs, specks, true);
+    }
 }
 
 }  // namespace

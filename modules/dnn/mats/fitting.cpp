@@ -70,17 +70,17 @@ cv::Rect Image2BlobParams::blobRectToImageRect(const cv::Rect& blobRect, const c
     const cv::Size2f picture = imageSize;
     const cv::Size2f blob = size;
     if (paddingmode == DNN_PMODE_NULL) {
-        const float across = picture.width / blob.width;
-        const float down = picture.height / blob.height;
-        return {toPixel(box.x * across), toPixel(box.y * down), toPixel(box.width * across),
-                toPixel(box.height * down)};
+        return {toPixel(box.x * picture.width / blob.width), toPixel(box.y * picture.height / blob.height),
+                toPixel(box.width * picture.width / blob.width), toPixel(box.height * picture.height / blob.height)};
     }
     const float zoom = zoomOf(picture, *this);
-    // Where the picture's corner lies in the blob.
-    const cv::Point2d corner = paddingmode == DNN_PMODE_LETTERBOX ? cv::Point2d(letterboxWindow(picture, *this).tl())
-                                                                  : cv::Point2d(cv::Point2f(blob - picture * zoom)) / 2;
-    const auto unzoom = [&](double length) { return toPixel(static_cast<float>(length) / zoom); };
-    return {unzoom(box.x - corner.x), unzoom(box.y - corner.y), unzoom(box.width), unzoom(box.height)};
+    const cv::Size sides(toPixel(box.width / zoom), toPixel(box.height / zoom));
+    if (paddingmode == DNN_PMODE_LETTERBOX) {
+        const cv::Point2f inWindow = box.tl() - cv::Point2f(letterboxWindow(picture, *this).tl());
+        return {{toPixel(inWindow.x / zoom), toPixel(inWindow.y / zoom)}, sides};
+    }
+    const cv::Size2d cropped = picture * zoom - blob;
+    return {{toPixel((box.x + cropped.width / 2) / zoom), toPixel((box.y + cropped.height / 2) / zoom)}, sides};
 }
 
 void Image2BlobParams::blobRectsToImageRects(const std::vector<cv::Rect>& blobRects, std::vector<cv::Rect>& imageRects,

@@ -119,8 +119,10 @@ TextDetectionModel_DB& TextDetectionModel_DB::setPolygonThreshold(float polygonT
 }
 
 TextDetectionModel_DB& TextDetectionModel_DB::setUnclipRatio(double unclipRatio) {
-    if (!std::isfinite(unclipRatio) || unclipRatio < 0) {
-        engine::failInput("the unclip ratio is {}, expected a finite number of 0 or more", unclipRatio);
+    // Far above any useful ratio, and low enough that the grown corners fit an int.
+    constexpr double kLargestRatio = 1000;
+    if (!(unclipRatio >= 0 && unclipRatio <= kLargestRatio)) {
+        engine::failInput("the unclip ratio is {}, expected 0 to {}", unclipRatio, kLargestRatio);
     }
     db(decoder()).unclipRatio = unclipRatio;
     return *this;

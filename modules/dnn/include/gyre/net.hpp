@@ -104,6 +104,10 @@ public:
     /// and the sizes in outputs() become free. Sizes that the exporter wrote into the graph, as a Reshape's constant,
     /// stay: where they don't fit, forward is an InputError that names the node.
     void setInputShape(const std::string& inputName, const MatShape& shape);
+    /// OpenCV 5 doesn't turn a list in braces into a MatShape by itself.
+    void setInputShape(const std::string& inputName, std::initializer_list<int> shape) {
+        setInputShape(inputName, MatShape(shape));
+    }
 
     /// Sets an input to a copy of (blob - mean) * scalefactor, with one mean for each index of axis 1. An empty name
     /// means the first input. Shapes may change on every call.
@@ -121,6 +125,9 @@ public:
     /// Gives a buffer of this shape and of the input's type, to fill in place, and lends it to the input. Asking again
     /// for the same shape gives the same buffer, with its values; a new buffer holds zeros.
     cv::Mat inputBlob(const MatShape& shape, const std::string& name = "");
+    cv::Mat inputBlob(std::initializer_list<int> shape, const std::string& name = "") {
+        return inputBlob(MatShape(shape), name);
+    }
     Tensor inputTensor(const Shape& shape, const std::string& name = "");
 
     /// Computes the output, inner tensor or node of that name; by default the model's first output, or the last layer
