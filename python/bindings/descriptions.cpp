@@ -108,7 +108,7 @@ void bindDescriptions(nb::module_& module) {
     module.def(
         "inspect",
         [](const nb::bytes& path) {
-            const std::string name(path.c_str(), path.size());
+            const std::string name = toString(path);
             ModelInfo info;
             runWithoutGil([&] { info = engine::inspectModelFile(name); });
             return info;

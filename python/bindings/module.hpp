@@ -4,9 +4,14 @@
 
 #include <nanobind/nanobind.h>
 
+#include <string>
+
 namespace gyre::python {
 
 namespace nb = nanobind;
+
+/// Paths come as bytes, since they needn't be UTF-8.
+inline std::string toString(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
 void bindErrors(nb::module_& module);
 void bindDescriptions(nb::module_& module);

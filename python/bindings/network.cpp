@@ -26,9 +26,10 @@ using namespace nb::literals;
 using namespace engine;
 
 using Names = std::vector<std::string>;
+using Sizes = std::vector<int64_t>;
 using NamedArguments = nb::typed<nb::dict, nb::str, ArrayLike>;
 using NamedResults = nb::typed<nb::dict, nb::str, Array>;
-using PlainAttribute = std::variant<int64_t, float, std::string, std::vector<int64_t>, std::vector<float>, Names>;
+using PlainAttribute = std::variant<int64_t, float, std::string, Sizes, std::vector<float>, Names>;
 
 std::string nameOf(nb::handle key) {
     std::string name;
@@ -50,7 +51,7 @@ class PythonNetwork : public Network {
 public:
     /// Gives the files of external data that the model needed.
     std::set<std::string> loadFile(const nb::bytes& path) {
-        const std::string name(path.c_str(), path.size());
+        const std::string name = toString(path);
         std::set<std::string> externalFiles;
         runWithoutGil([&] {
             ImportedModel imported = readModelFile(name);
@@ -170,6 +171,11 @@ public:
         const auto add = [&](const char* method, const auto&... values) {
             calls.append(nb::make_tuple(method, values...));
         };
+        for (const auto* ports : {&inputs(), &optionalInputs()}) {
+            for (const TensorInfo& input : *ports) {
+                if (input.shape) add("setInputShape", input.name, Sizes(input.shape->begin(), input.shape->end()));
+            }
+        }
         if (now.plan.device != nullptr) add("useCuda", now.cudaDevice);
         add("setWeightPrecision", now.plan.weightPrecision);
         add("enableCpuFallback", now.mayFallBack);
@@ -214,6 +220,8 @@ void bindNetwork(nb::module_& module) {
         .def("optionalInputs", &Self::optionalInputs)
         .def("outputs", &Self::outputs)
         .def("nodeNames", &Self::nodeNames)
+        .def("setInputShape",
+             [](Self& self, const std::string& name, const Sizes& shape) { self.setInputShape(name, shape); })
         .def("setInput", &Self::setBlob, "name"_a, "blob"_a.none())
         .def("forward", &Self::forwardArrays)
         .def("run", &Self::runArrays)
@@ -233,6 +241,8 @@ void bindNetwork(nb::module_& module) {
         .def("enablePass", &Self::enablePass)
         .def("settingCalls", &Self::settingCalls)
         .def("profile", &Self::profile)
+        .def("dump", &Self::dump)
+        .def("dumpToFile", [](Self& self, const nb::bytes& path) { self.dumpToFile(toString(path)); })
         .def("arenaBytes", &Self::arenaBytes);
 }
 

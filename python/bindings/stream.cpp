@@ -89,7 +89,7 @@ nb::bytes save(const NetworkStream& stream) {
 /// For a method that takes a path or a saved state.
 template <auto Method>
 void callWithBytes(NetworkStream& stream, const nb::bytes& bytes) {
-    const std::string copy(bytes.c_str(), bytes.size());
+    const std::string copy = toString(bytes);
     runWithoutGil([&] { (stream.*Method)(copy); });
 }
 

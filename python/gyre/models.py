@@ -29,8 +29,7 @@ class Model:
     def __init__(self, model: FilePath | Net, config: str = "") -> None:
         self._net = model if isinstance(model, Net) else readNet(model, config)
         self._params = _opencv().dnn.Image2BlobParams()
-        shape = next((port.shape for port in self._net.inputs()), None)
-        if shape is not None and len(shape) == 4 and min(shape[2:]) > 0:
+        if len(shape := self._declaredShape()) == 4 and min(shape[2:]) > 0:
             self.setInputSize(shape[3], shape[2])
 
     def setInputParams(
@@ -87,8 +86,15 @@ class Model:
             raise _engine.InputError("the picture is empty, as when cv2.imread can't read its file")
         if min(self._params.size) <= 0:
             raise _engine.InputError("the model takes pictures of any size, so choose one with setInputSize")
-        self._net.setInput(_opencv().dnn.blobFromImageWithParams(frame, self._params))
+        blob = _opencv().dnn.blobFromImageWithParams(frame, self._params)
+        # Like cv2.dnn, this tries a model on another size than it was exported for.
+        if len(shape := self._declaredShape()) == 4 and shape[1] == blob.shape[1] and shape[2:] != blob.shape[2:]:
+            self._net.setInputShape("", (*shape[:2], -1, -1))
+        self._net.setInput(blob)
         return self._net.forward(self._net.getUnconnectedOutLayersNames())
+
+    def _declaredShape(self) -> tuple[int, ...]:
+        return next((port.shape or () for port in self._net.inputs()), ())
 
 
 class ClassificationModel(Model):

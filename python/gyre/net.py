@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _engine
-from ._sources import ModelBytes, ModelFiles
+from ._sources import FilePath, ModelBytes, ModelFiles, encodePath
 from .stream import Stream
 from .targets import CPU_BACKENDS, CPU_TARGETS, CUDA_TARGETS, DNN_BACKEND_CUDA
 
@@ -117,6 +117,10 @@ class Net:
             blob = (blob - means.reshape(-1, *[1] * (blob.ndim - 2))).reshape(blob.shape) * scalefactor
         self._network.setInput(name, blob)
 
+    def setInputShape(self, inputName: str, shape: Sequence[int]) -> None:
+        """Replaces the shape that the model declares for an input, to try it on other sizes. -1 is a free size."""
+        self._network.setInputShape(inputName, [int(size) for size in shape])
+
     @overload
     def forward(self, outputName: str = "") -> NDArray[Any]: ...  # type: ignore[overload-overlap]
     @overload
@@ -153,6 +157,13 @@ class Net:
             ticks[step.name] += step.milliseconds * _TICKS_PER_MILLISECOND
         total = round(sum(step.milliseconds for step in steps) * _TICKS_PER_MILLISECOND)
         return total, np.array([ticks[name] for name in self.getLayerNames()])
+
+    def dump(self) -> str:
+        """The model in Graphviz's DOT language, with the kernels of the last run."""
+        return self._network.dump()
+
+    def dumpToFile(self, path: FilePath) -> None:
+        self._network.dumpToFile(encodePath(path))
 
     def setPreferableBackend(self, backendId: int) -> None:
         """DNN_BACKEND_CUDA moves the Net to the GPU. A choice that can't be used is an UnsupportedError."""

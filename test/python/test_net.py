@@ -172,6 +172,16 @@ def test_a_pickle_holds_the_settings():
         twin.run({"x": random(4000, 512)})
 
 
+def test_a_new_input_shape_lifts_the_check_and_is_pickled(tmp_path):
+    net, x = load("(float[1, 2] x) => (float[1, 2] y) { y = Neg(x) }"), random(3, 2)
+    with pytest.raises(gyre.InputError, match="setInputShape"):
+        net.run({"x": x})
+    net.setInputShape("x", (-1, 2))
+    np.testing.assert_array_equal(copy.deepcopy(net).run({"x": x})["y"], -x)
+    net.dumpToFile(tmp_path / "net.dot")
+    assert "Neg" in net.dump() == (tmp_path / "net.dot").read_text()
+
+
 def test_an_empty_net_says_so():
     net = pickle.loads(pickle.dumps(gyre.Net()))
     assert net.empty() and net.clone().empty() and net.getLayerNames() == ()

@@ -102,6 +102,7 @@ def test_segmentation(single):
 
 def test_a_model_has_its_own_size_and_refuses_a_missing_picture(path):
     assert gyre.Model(path).predict(PICTURE)[0].shape == (1, 7, 14, 22)
+    assert gyre.Model(path).setInputSize((10, 12)).predict(PICTURE)[0].shape == (1, 7, 10, 8)
     with pytest.raises(gyre.InputError, match="picture is empty"):
         gyre.Model(path).predict(None)
 
