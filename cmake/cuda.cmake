@@ -1,12 +1,9 @@
 # Looks for nvcc, cuBLAS and cuDNN as GYRE_CUDA asks, and sets GYRE_HAS_CUDA.
 
+option(GYRE_CUDA_COMMON_GPUS "Compile machine code for all the common GPUs, as a package should" OFF)
+
 set(GYRE_HAS_CUDA OFF)
-# Only 13 is known to compile the back end, so an older one must be asked for.
-if(GYRE_CUDA STREQUAL "AUTO")
-  set(gyre_oldest_cuda 13)
-else()
-  set(gyre_oldest_cuda 12)
-endif()
+set(gyre_oldest_cuda 12)
 # nvcc's host compiler needn't be the one whose sanitizers are linked.
 if(NOT GYRE_CUDA OR (GYRE_CUDA STREQUAL "AUTO" AND GYRE_SANITIZE))
   return()
@@ -42,9 +39,19 @@ elseif(gyre_cuda_lack)
   message(FATAL_ERROR "GYRE_CUDA is on, but needs ${gyre_cuda_lack}")
 endif()
 
-# The driver compiles the PTX for any later GPU, and caches the result. Clusters of blocks need that of sm_90.
+# For a GPU without machine code the driver compiles the PTX, if it is as new as the toolkit, and caches the result.
+# Clusters of blocks need the PTX of sm_90. Machine code also serves the later GPUs of its major version, but no Jetson.
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
   set(CMAKE_CUDA_ARCHITECTURES 75-virtual 90)
+  if(GYRE_CUDA_COMMON_GPUS)
+    set(CMAKE_CUDA_ARCHITECTURES 75 80-real 86-real 90)
+    if(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
+      list(APPEND CMAKE_CUDA_ARCHITECTURES 87-real)
+    endif()
+    if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8)
+      list(APPEND CMAKE_CUDA_ARCHITECTURES 100-real 120-real)
+    endif()
+  endif()
 endif()
 if(NOT DEFINED CMAKE_CUDA_COMPILER_LAUNCHER)
   set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
@@ -53,4 +60,4 @@ enable_language(CUDA)
 # The libraries name the runtime themselves, so that their users needn't enable the language.
 set(CMAKE_CUDA_RUNTIME_LIBRARY None)
 set(GYRE_HAS_CUDA ON)
-message(STATUS "gyre: CUDA back end with toolkit ${CUDAToolkit_VERSION}")
+message(STATUS "gyre: CUDA back end with toolkit ${CUDAToolkit_VERSION}, for ${CMAKE_CUDA_ARCHITECTURES}")

@@ -51,5 +51,10 @@ if(PROJECT_IS_TOP_LEVEL)
   # The headers include OpenCV's, whose CMake package is in libopencv-dev. The others are for the static library.
   set(CPACK_DEBIAN_PACKAGE_DEPENDS libopencv-dev)
   set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libfmt-dev, libhwy-dev, libprotobuf-dev")
+  if(GYRE_HAS_CUDA AND NOT GYRE_CUDA_COMMON_GPUS)
+    set(CPACK_PROJECT_CONFIG_FILE ${PROJECT_BINARY_DIR}/cpack_notice.cmake)
+    file(WRITE ${CPACK_PROJECT_CONFIG_FILE} "message(STATUS \"gyre: the CUDA kernels are for ${CMAKE_CUDA_ARCHITECTURES}. "
+      "For a package that others will use, configure with -DGYRE_CUDA_COMMON_GPUS=ON\")\n")
+  endif()
   include(CPack)
 endif()

@@ -23,6 +23,8 @@ if(GYRE_HAS_CUDA)
   # CMake knows nvcc's flag for C++20 only from 3.25.2, and fmt 9 doesn't expect nvcc to have it.
   set(nvcc_flags -std=c++20 -DFMT_USE_CONSTEXPR=1 --expt-relaxed-constexpr $<$<BOOL:${GYRE_WERROR}>:--Werror=all-warnings>)
   target_compile_options(gyre_cuda4dnn PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_flags}>")
+  # The persistent kernels are quick only while R stays in registers.
+  set_source_files_properties(recurrent/persistent.cu PROPERTIES COMPILE_OPTIONS -Xptxas=--warn-on-spills)
   if(CMAKE_VERSION VERSION_GREATER_EQUAL 3.25.2)
     set_target_properties(gyre_cuda4dnn PROPERTIES CUDA_STANDARD 20)
   endif()
