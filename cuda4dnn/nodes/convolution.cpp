@@ -1,6 +1,7 @@
 // The node of Conv, ConvTranspose and their kin: it keeps their constants in the form that its method reads.
 
 #include "cuda4dnn/nodes/makers.hpp"
+#include "cuda4dnn/nodes/paths_taken.hpp"
 #include "cuda4dnn/nodes/tuning.hpp"
 
 #include <algorithm>
@@ -112,12 +113,7 @@ public:
     }
 
     std::string kernelName() const override {
-        const ConvolutionMethod& method = convolver_.method();
-        if (method.kind == Kind::Direct) return "direct";
-        const std::string_view precision = isHalf_ ? " float16" : "";
-        if (method.kind == Kind::Product) return fmt::format("cuBLAS{}", precision);
-        return fmt::format("cuDNN {}{}{}", method.algorithm, method.kind == Kind::FusedLibrary ? " fused" : "",
-                           precision);
+        return taken_.describe(convolver_.method().kind, [&](Kind kind) { return nameOf(kind); });
     }
 
     size_t workspaceBytes() const override { return workspaceBytes_; }
@@ -132,19 +128,28 @@ public:
     }
 
 private:
+    std::string nameOf(Kind kind) const {
+        if (kind == Kind::Direct) return "direct";
+        const std::string_view precision = isHalf_ ? " float16" : "";
+        if (kind == Kind::Product) return fmt::format("cuBLAS{}", precision);
+        return fmt::format("cuDNN {}{}{}", convolver_.method().algorithm, kind == Kind::FusedLibrary ? " fused" : "",
+                           precision);
+    }
+
     void enqueue(const NodeArgs& args, CudaQueue& queue) override {
         Address input = args.in[X];
         if (convertInput_) {
             input = {Workspace::at(args.workspace, convolver_.workspaceBytes()), DataType::Float32};
             convertInput_->enqueue(args.in[X], input, queue.stream());
         }
-        convolver_.enqueue({.input = input,
-                            .weights = filters_ ? Address(filters_->data(), convolver_.weightType()) : args.in[W],
-                            .output = args.out[0],
-                            .epilogue = epilogue_.bind([&](size_t index) { return Address(args.in[index]); }),
-                            .fusedBias = fusedBias_.constant().data,
-                            .workspace = args.workspace},
-                           queue);
+        const Convolver::Tensors tensors{
+            .input = input,
+            .weights = filters_ ? Address(filters_->data(), convolver_.weightType()) : args.in[W],
+            .output = args.out[0],
+            .epilogue = epilogue_.bind([&](size_t index) { return Address(args.in[index]); }),
+            .fusedBias = fusedBias_.constant().data,
+            .workspace = args.workspace};
+        taken_.add(convolver_.enqueue(tensors, queue));
     }
 
     bool isHalf_;
@@ -155,6 +160,7 @@ private:
     DeviceOperand fusedBias_;
     /// From integers, which are dense.
     std::optional<Copier> convertInput_;
+    PathsTaken<Kind> taken_;
 };
 
 }  // namespace

@@ -242,18 +242,20 @@ void Convolver::planStaging(const Problem& problem, const TensorSpec& staged, Cu
     }
 }
 
-bool Convolver::enqueue(const Tensors& tensors, CudaQueue& queue) const {
+Kind Convolver::enqueue(const Tensors& tensors, CudaQueue& queue) const {
     Address weights = tensors.weights;
     if (copyWeights_) {
         weights = {Workspace::at(tensors.workspace, weightsOffset_), type_};
         copyWeights_->enqueue(tensors.weights, weights, queue.stream());
     }
-    if (method_.kind != Kind::Direct && enqueueLibrary(tensors, weights, queue)) return true;
+    if (method_.kind != Kind::Direct) {
+        if (const std::optional<Kind> taken = enqueueLibrary(tensors, weights, queue)) return *taken;
+    }
     enqueueDirect(tensors, weights, queue.stream());
-    return method_.kind == Kind::Direct;
+    return Kind::Direct;
 }
 
-bool Convolver::enqueueLibrary(const Tensors& tensors, const Address& weights, CudaQueue& queue) const {
+std::optional<Kind> Convolver::enqueueLibrary(const Tensors& tensors, const Address& weights, CudaQueue& queue) const {
     const EpilogueOperands& epilogue = tensors.epilogue;
     const Address residual(epilogue.residual.data, epilogue.residual.type);
     const bool writesOutput = tensors.output.type == type_;
@@ -270,7 +272,7 @@ bool Convolver::enqueueLibrary(const Tensors& tensors, const Address& weights, C
     constexpr size_t kAlignment = DnnConvolution::kAlignment;
     if (library_ &&
         !(input.isAligned(kAlignment) && sums.isAligned(kAlignment) && (!fuses || residual.isAligned(kAlignment)))) {
-        return false;
+        return std::nullopt;
     }
 
     if (padInput_) {
@@ -282,11 +284,12 @@ bool Convolver::enqueueLibrary(const Tensors& tensors, const Address& weights, C
         const DnnConvolution::Operands operands{input.data, weights.data, sums.data,
                                                 Workspace::at(tensors.workspace, libraryOffset_), libraryBytes_};
         if (fuses) {
-            return library_->runFused(
-                queue.dnn(), method_.algorithm, operands,
-                {tensors.fusedBias, residual.data, epilogue.activation.kind == ActivationKind::Relu});
+            const DnnConvolution::Fusion fusion{tensors.fusedBias, residual.data,
+                                                epilogue.activation.kind == ActivationKind::Relu};
+            if (!library_->runFused(queue.dnn(), method_.algorithm, operands, fusion)) return std::nullopt;
+            return Kind::FusedLibrary;
         }
-        if (!library_->run(queue.dnn(), method_.algorithm, operands)) return false;
+        if (!library_->run(queue.dnn(), method_.algorithm, operands)) return std::nullopt;
     } else {
         Gemm gemm = gemm_;
         gemm.a.data = input.data;
@@ -295,7 +298,7 @@ bool Convolver::enqueueLibrary(const Tensors& tensors, const Address& weights, C
         queue.blas().multiply(gemm);
     }
     finish(sums, epilogue, tensors.output, outputCount_, filters_, queue.stream());
-    return true;
+    return library_ ? Kind::Library : Kind::Product;
 }
 
 void Convolver::enqueueDirect(const Tensors& tensors, const Address& weights, cudaStream_t stream) const {

@@ -68,14 +68,16 @@ public:
     DataType weightType() const { return method_.kind == ConvolutionMethod::Kind::Direct ? DataType::Float32 : type_; }
     size_t workspaceBytes() const { return workspace_.bytes(); }
 
-    /// Returns whether the method itself did the work.
-    bool enqueue(const Tensors& tensors, CudaQueue& queue) const;
+    /// Returns the kind of method that did the work.
+    ConvolutionMethod::Kind enqueue(const Tensors& tensors, CudaQueue& queue) const;
 
 private:
     Convolver(const Problem& problem, const ConvolutionMethod& method);
 
     void planStaging(const Problem& problem, const TensorSpec& staged, CudaDevice& device);
-    bool enqueueLibrary(const Tensors& tensors, const Address& weights, CudaQueue& queue) const;
+    /// Nothing if the library doesn't take the work.
+    std::optional<ConvolutionMethod::Kind> enqueueLibrary(const Tensors& tensors, const Address& weights,
+                                                          CudaQueue& queue) const;
     void enqueueDirect(const Tensors& tensors, const Address& weights, cudaStream_t stream) const;
 
     ConvolutionMethod method_;

@@ -1,53 +1,36 @@
 #include "cuda4dnn/nodes/tuning.hpp"
 
+#include "core/capture_gate.hpp"
 #include "cuda4dnn/runtime/timing.hpp"
 
 #include <algorithm>
 #include <bit>
-#include <map>
+#include <cmath>
 
 namespace gyre::cuda4dnn {
 namespace {
 
 using Kind = ConvolutionMethod::Kind;
 
-/// The methods that won, for all Nets. A model whose images change in size mustn't be timed afresh for each.
-class Winners {
-public:
-    using Key = std::vector<int64_t>;
+using Key = std::vector<int64_t>;
 
-    static Key keyOf(const CudaDevice& device, const Convolver::Problem& problem, size_t candidates) {
-        const work::Convolution& convolution = problem.convolution;
-        const auto magnitude = static_cast<int64_t>(std::bit_width(static_cast<uint64_t>(convolution.y.total())));
-        Key key{device.number(),
-                static_cast<int64_t>(problem.operandType),
-                problem.weightsArrive,
-                static_cast<int64_t>(candidates),
-                convolution.transposed,
-                convolution.epilogue.residual.has_value(),
-                convolution.groups,
-                convolution.x.isChannelsLast(),
-                magnitude};
-        key.insert(key.end(), convolution.w.shape.begin(), convolution.w.shape.end());
-        for (const work::Slide& slide : convolution.window) key.insert(key.end(), {slide.stride, slide.dilation});
-        return key;
-    }
-
-    std::optional<ConvolutionMethod> find(const Key& key) const {
-        const std::scoped_lock lock(mutex_);
-        const auto found = methods_.find(key);
-        return found == methods_.end() ? std::nullopt : std::optional(found->second);
-    }
-
-    void add(const Key& key, const ConvolutionMethod& method) {
-        const std::scoped_lock lock(mutex_);
-        methods_.insert_or_assign(key, method);
-    }
-
-private:
-    mutable std::mutex mutex_;
-    std::map<Key, ConvolutionMethod> methods_;
-};
+/// Problems with the same key share a winner.
+Key keyOf(const CudaDevice& device, const Convolver::Problem& problem, size_t candidates) {
+    const work::Convolution& convolution = problem.convolution;
+    const auto magnitude = static_cast<int64_t>(std::bit_width(static_cast<uint64_t>(convolution.y.total())));
+    Key key{device.number(),
+            static_cast<int64_t>(problem.operandType),
+            problem.weightsArrive,
+            static_cast<int64_t>(candidates),
+            convolution.transposed,
+            convolution.epilogue.residual.has_value(),
+            convolution.groups,
+            convolution.x.isChannelsLast(),
+            magnitude};
+    key.insert(key.end(), convolution.w.shape.begin(), convolution.w.shape.end());
+    for (const work::Slide& slide : convolution.window) key.insert(key.end(), {slide.stride, slide.dilation});
+    return key;
+}
 
 /// Runs convolvers on tensors of the right sizes, whose values hardly matter.
 class Trial {
@@ -80,22 +63,31 @@ public:
             workspace_ = queue_.device().allocate(convolver.workspaceBytes());
             workspaceBytes_ = convolver.workspaceBytes();
         }
-        // In either type these bytes make a small positive number, and NaN.
-        constexpr int kPositive = 0x2c, kNaN = 0xff;
-        check(cudaMemsetAsync(block_.get(), kPositive, outputOffset_, queue_.stream()), "trying a convolution");
-        check(cudaMemsetAsync(output().data, kNaN, outputBytes_, queue_.stream()), "trying a convolution");
-        const bool isTaken = enqueue(convolver);
-        queue_.synchronize();
+        if (convolver.method().kind != Kind::FusedLibrary) return runs(convolver, kPositive, kNaN);
+        // Some of cuDNN's engines turn NaN into 0 in their Relu.
+        if (!runs(convolver, kNaN, kPositive) || !std::isnan(firstOutput())) return false;
         // For want of a residual, the fused call is given the output with a factor of 0. It mustn't read it.
-        return isTaken && (convolver.method().kind != Kind::FusedLibrary || hasResidual_ || firstOutput() > 0);
+        return runs(convolver, kPositive, kNaN) && (hasResidual_ || firstOutput() > 0);
     }
 
     /// After works().
-    std::optional<float> milliseconds(const Convolver& convolver) {
-        return millisecondsInGraph(queue_, [&] { return enqueue(convolver); });
+    std::optional<float> milliseconds(const Convolver& convolver, Stopwatch& stopwatch) {
+        return stopwatch.milliseconds(queue_, [&] { return enqueue(convolver); });
     }
 
 private:
+    /// In either type these bytes make a small positive number, and NaN.
+    static constexpr int kPositive = 0x2c;
+    static constexpr int kNaN = 0xff;
+
+    bool runs(const Convolver& convolver, int operandByte, int outputByte) {
+        check(cudaMemsetAsync(block_.get(), operandByte, outputOffset_, queue_.stream()), "trying a convolution");
+        check(cudaMemsetAsync(output().data, outputByte, outputBytes_, queue_.stream()), "trying a convolution");
+        const bool isTaken = enqueue(convolver);
+        queue_.synchronize();
+        return isTaken;
+    }
+
     Address output() const { return {Workspace::at(block_.get(), outputOffset_), type_}; }
 
     float firstOutput() const {
@@ -108,13 +100,13 @@ private:
 
     bool enqueue(const Convolver& convolver) const {
         const Address read(block_.get(), type_);
-        return convolver.enqueue({.input = read + inputStart_,
-                                  .weights = {read.data, convolver.weightType()},
-                                  .output = output(),
-                                  .epilogue = epilogue_.bind([&](size_t) { return output(); }),
-                                  .fusedBias = read.data,
-                                  .workspace = workspace_.get()},
-                                 queue_);
+        const Convolver::Tensors tensors{.input = read + inputStart_,
+                                         .weights = {read.data, convolver.weightType()},
+                                         .output = output(),
+                                         .epilogue = epilogue_.bind([&](size_t) { return output(); }),
+                                         .fusedBias = read.data,
+                                         .workspace = workspace_.get()};
+        return convolver.enqueue(tensors, queue_) == convolver.method().kind;
     }
 
     CudaQueue& queue_;
@@ -130,16 +122,19 @@ private:
 };
 
 std::optional<Convolver> choose(const Convolver::Problem& problem, const Epilogue& epilogue, CudaQueue& queue) {
-    static Winners winners;
+    // Never destroyed, since a Net may plan at exit.
+    static auto& winners = *new Winners<Key, ConvolutionMethod>;
     std::vector<ConvolutionMethod> methods = Convolver::candidates(problem);
-    const Winners::Key key = Winners::keyOf(queue.device(), problem, methods.size());
-    bool times = timesMethods() && methods.size() > 1;
+    const Key key = keyOf(queue.device(), problem, methods.size());
+    bool times = tuning() == Tuning::Timed && methods.size() > 1;
     if (const auto known = times ? winners.find(key) : std::nullopt) {
         const auto place = std::find(methods.begin(), methods.end(), *known);
         times = place == methods.end();
         if (!times) std::rotate(methods.begin(), place, place + 1);
     }
+    times = times && engine::capturesAreAllowed();
 
+    Stopwatch stopwatch;
     std::optional<Trial> trial;
     std::optional<Convolver> best;
     float shortest = 0;
@@ -150,13 +145,14 @@ std::optional<Convolver> choose(const Convolver::Problem& problem, const Epilogu
         if (!trial) trial.emplace(problem, epilogue, queue);
         if (!trial->works(*convolver)) continue;
         if (!times) return convolver;
-        const std::optional<float> time = trial->milliseconds(*convolver);
-        if (!time || (best && *time >= shortest)) continue;
+        const std::optional<float> time = trial->milliseconds(*convolver, stopwatch);
+        // A method that works but couldn't be timed is still better than the last resort.
+        if (best && time.value_or(INFINITY) >= shortest) continue;
         best = std::move(convolver);
-        shortest = *time;
+        shortest = time.value_or(INFINITY);
     }
     if (!best) return Convolver::create(problem, {Kind::Direct}, queue);
-    winners.add(key, best->method());
+    winners.add(key, best->method(), stopwatch);
     return best;
 }
 

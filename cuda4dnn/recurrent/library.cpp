@@ -1,12 +1,13 @@
 #include "cuda4dnn/recurrent/library.hpp"
 
+#include "core/capture_gate.hpp"
+#include "cuda4dnn/nodes/paths_taken.hpp"
 #include "cuda4dnn/runtime/dnn_rnn.hpp"
 #include "cuda4dnn/runtime/timing.hpp"
 
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <map>
 
 namespace gyre::cuda4dnn::recurrent {
 namespace {
@@ -103,7 +104,12 @@ public:
     size_t weightBytes() const { return rnn_.weightBytes(); }
     void share(std::shared_ptr<void> weights) { weights_ = std::move(weights); }
 
-    std::string kernelName() const override { return rnn_.isPersistent() ? "cuDNN, persistent" : "cuDNN"; }
+    std::string kernelName() const override {
+        return taken_.describe(Path::Library, [&](Path path) -> std::string {
+            if (path == Path::Own) return own_->kernelName();
+            return rnn_.isPersistent() ? "cuDNN, persistent" : "cuDNN";
+        });
+    }
     size_t workspaceBytes() const override { return std::max(own_->workspaceBytes(), rnn_.workspaceBytes()); }
     bool reads(size_t input) const override { return own_->reads(input); }
 
@@ -119,14 +125,19 @@ public:
     }
 
 private:
+    enum class Path { Library, Own };
+
     void enqueue(const NodeArgs& args, CudaQueue& queue) override {
-        if (!runLibrary(args, queue)) own_->forward(args);
+        const bool isTaken = runLibrary(args, queue);
+        if (!isTaken) own_->forward(args);
+        taken_.add(isTaken ? Path::Library : Path::Own);
     }
 
     std::shared_ptr<RecurrentNode> own_;
     Work work_;
     DnnRnn rnn_;
     std::shared_ptr<void> weights_;
+    PathsTaken<Path> taken_;
 };
 
 /// Runs nodes on tensors of the layer's shapes, with inputs that are random but the same each time.
@@ -194,34 +205,17 @@ private:
     std::shared_ptr<void> workspace_;
 };
 
-/// Which of cuDNN's algorithms won, if any, for all Nets. Sequences of every length mustn't be timed afresh.
-class Verdicts {
-public:
-    using Key = std::array<int64_t, 8>;
-    using Verdict = std::optional<DnnRnn::Algorithm>;
+/// Which of cuDNN's algorithms won, if any.
+using Verdict = std::optional<DnnRnn::Algorithm>;
+using Key = std::array<int64_t, 8>;
 
-    static Key keyOf(const CudaDevice& device, const DnnRnn::Form& form) {
-        return {device.number(), static_cast<int64_t>(form.mode),
-                form.half,       form.directions,
-                form.inputSize,  form.units,
-                form.batch,      static_cast<int64_t>(std::bit_width(static_cast<unsigned>(form.steps)))};
-    }
-
-    std::optional<Verdict> find(const Key& key) const {
-        const std::scoped_lock lock(mutex_);
-        const auto found = verdicts_.find(key);
-        return found == verdicts_.end() ? std::nullopt : std::make_optional(found->second);
-    }
-
-    void add(const Key& key, Verdict verdict) {
-        const std::scoped_lock lock(mutex_);
-        verdicts_.insert_or_assign(key, verdict);
-    }
-
-private:
-    mutable std::mutex mutex_;
-    std::map<Key, Verdict> verdicts_;
-};
+/// Layers with the same key share a verdict.
+Key keyOf(const CudaDevice& device, const DnnRnn::Form& form) {
+    return {device.number(), static_cast<int64_t>(form.mode),
+            form.half,       form.directions,
+            form.inputSize,  form.units,
+            form.batch,      static_cast<int64_t>(std::bit_width(static_cast<unsigned>(form.steps)))};
+}
 
 /// The algorithms against gyre's own node.
 class Contest {
@@ -234,7 +228,7 @@ public:
         }
     }
 
-    /// Without `times`, an algorithm that is right wins.
+    /// Without `times`, the first algorithm that is right wins.
     void enter(DnnRnn::Algorithm algorithm, bool times, CudaQueue& queue) {
         std::optional<DnnRnn> rnn = DnnRnn::describe(queue.dnn(), form_, algorithm);
         if (!rnn) return;
@@ -247,18 +241,19 @@ public:
         const NodeArgs args = trial.prepare(*rival);
         if (!rival->runLibrary(args, queue)) return;
         const std::vector<float> results = trial.results();
-        // It must also be fit for a graph, which the timing finds out.
-        const std::optional<float> time = millisecondsInGraph(queue, [&] { return rival->runLibrary(args, queue); });
+        const std::optional<float> time =
+            times ? stopwatch_.milliseconds(queue, [&] { return rival->runLibrary(args, queue); }) : 0.0F;
         if (!time) return;
         if (expected_.empty()) runOwn(trial, times, queue);
-        if (*time >= timeToBeat_ || !isExpected(results)) return;
+        if (*time >= timeToBeat_ || !isExpected(results) || !keepsNaN(*rival, trial, queue)) return;
         timeToBeat_ = *time;
         winner_ = rival;
         verdict_ = algorithm;
     }
 
     bool wasHeld() const { return wasHeld_; }
-    Verdicts::Verdict verdict() const { return verdict_; }
+    Verdict verdict() const { return verdict_; }
+    const Stopwatch& stopwatch() const { return stopwatch_; }
 
     /// With the weights that other plans have, if they do.
     NodePtr winner() const {
@@ -287,11 +282,20 @@ private:
         own_->forward(args);
         expected_ = trial.results();
         if (!times) return;
-        const std::optional<float> time = millisecondsInGraph(queue, [&] {
+        const std::optional<float> time = stopwatch_.milliseconds(queue, [&] {
             own_->forward(args);
             return true;
         });
         if (time) timeToBeat_ = *time * kWinningShare;
+    }
+
+    /// A Relu that is a maximum would turn NaN into 0. This overwrites the trial's X.
+    bool keepsNaN(const LibraryNode& rival, Trial& trial, CudaQueue& queue) const {
+        const NodeArgs args = trial.prepare(rival);
+        const TensorView& x = args.in[work_.x.position];
+        check(cudaMemsetAsync(x.data, 0xff, x.byteSize(), queue.stream()), "timing");
+        return rival.runLibrary(args, queue) &&
+               std::ranges::all_of(trial.results(), [](float y) { return std::isnan(y); });
     }
 
     /// NaN never passes.
@@ -313,7 +317,8 @@ private:
     std::vector<float> expected_;
     float timeToBeat_ = INFINITY;
     std::shared_ptr<LibraryNode> winner_;
-    Verdicts::Verdict verdict_;
+    Verdict verdict_;
+    Stopwatch stopwatch_;
 };
 
 }  // namespace
@@ -323,9 +328,11 @@ NodePtr quickerOfLibraryAnd(const std::shared_ptr<RecurrentNode>& own, const Wor
     // So small layers are spared the trial.
     const std::optional<Team>& team = own->schedule().team;
     const std::optional<DnnRnn::Mode> mode = modeOf(work);
-    if ((team && team->exchange != Exchange::Grid) || !mode || !suitsLibrary(work, site) || !timesMethods()) return own;
+    if ((team && team->exchange != Exchange::Grid) || !mode || !suitsLibrary(work, site) || tuning() == Tuning::Off)
+        return own;
 
-    static Verdicts verdicts;
+    // Never destroyed, since a Net may plan at exit.
+    static auto& verdicts = *new Winners<Key, Verdict>;
     const DnnRnn::Form form{.mode = *mode,
                             .steps = static_cast<int>(work.steps),
                             .batch = static_cast<int>(work.batch),
@@ -333,15 +340,17 @@ NodePtr quickerOfLibraryAnd(const std::shared_ptr<RecurrentNode>& own, const Wor
                             .units = static_cast<int>(work.units),
                             .directions = static_cast<int>(work.directions),
                             .half = site.operandType() == DataType::Float16};
-    const Verdicts::Key key = Verdicts::keyOf(site.device, form);
-    const std::optional<Verdicts::Verdict> known = verdicts.find(key);
-    if (known && !*known) return own;
+    const Key key = keyOf(site.device, form);
+    const bool isTuned = tuning() == Tuning::Timed;
+    const std::optional<Verdict> known = isTuned ? verdicts.find(key) : std::nullopt;
+    const bool times = isTuned && !known;
+    if ((known && !*known) || (times && !engine::capturesAreAllowed())) return own;
 
     Contest contest(own, work, site, form);
     try {
         site.device.withTrialQueue([&](CudaQueue& queue) {
             for (const DnnRnn::Algorithm algorithm : {DnnRnn::Algorithm::Standard, DnnRnn::Algorithm::Persistent}) {
-                if (!known || **known == algorithm) contest.enter(algorithm, !known, queue);
+                if (!known || **known == algorithm) contest.enter(algorithm, times, queue);
             }
         });
     } catch (...) {
@@ -349,7 +358,7 @@ NodePtr quickerOfLibraryAnd(const std::shared_ptr<RecurrentNode>& own, const Wor
         engine::caughtFault();
         return own;
     }
-    if (!known && contest.wasHeld()) verdicts.add(key, contest.verdict());
+    if (times && contest.wasHeld()) verdicts.add(key, contest.verdict(), contest.stopwatch());
     return contest.winner();
 }
 

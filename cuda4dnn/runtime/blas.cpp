@@ -1,6 +1,8 @@
 #include "cuda4dnn/runtime/blas.hpp"
 
+#include "core/capture_gate.hpp"
 #include "core/fail.hpp"
+#include "cuda4dnn/runtime/handles.hpp"
 #include "cuda4dnn/runtime/libraries.hpp"
 
 #include <cublas_v2.h>
@@ -55,8 +57,8 @@ void Blas::load() { library(); }
 Blas::Blas(cudaStream_t stream, std::shared_ptr<void> workspace, size_t workspaceBytes)
     : workspace_(std::move(workspace)) {
     cublasHandle_t handle = nullptr;
-    check(library().cublasCreate_v2(&handle), "starting");
-    handle_.reset(handle, library().cublasDestroy_v2);
+    engine::betweenCaptures([&] { check(library().cublasCreate_v2(&handle), "starting"); });
+    handle_ = own(handle, library().cublasDestroy_v2);
     // In this order, as setting the stream drops the workspace.
     check(library().cublasSetStream_v2(handle, stream), "starting");
     check(library().cublasSetWorkspace_v2(handle, workspace_.get(), workspaceBytes), "starting");

@@ -1,5 +1,6 @@
 #include "cuda4dnn/runtime/cuda_device.hpp"
 
+#include "cuda4dnn/kernels/probe.hpp"
 #include "cuda4dnn/nodes/nodes.hpp"
 
 #include <algorithm>
@@ -36,25 +37,48 @@ void expectGpu(int number) {
     if (number < 0 || number >= count) failToOpen("there is no GPU {}, only 0 to {}", number, count - 1);
 }
 
-}  // namespace
-
-CudaDevice::CudaDevice(int number) : number_(number) {
+/// All that can be checked without a context, which takes time and hundreds of megabytes.
+cudaDeviceProp propertiesOfUsableGpu(int number) {
     expectGpu(number);
-    check(cudaGetDeviceProperties(&properties_, number), "starting");
-    if (properties_.major * 10 + properties_.minor < kOldestCapability) {
+    cudaDeviceProp properties{};
+    check(cudaGetDeviceProperties(&properties, number), "starting");
+    if (properties.major * 10 + properties.minor < kOldestCapability) {
         failToOpen("GPU {} ({}) is too old: its compute capability is {}.{}, expected 7.5 or later", number,
-                   &properties_.name[0], properties_.major, properties_.minor);
+                   &properties.name[0], properties.major, properties.minor);
     }
     Blas::load();
     Dnn::load();
-    const CurrentGpu gpu(number_);
+    return properties;
+}
+
+void expectKernels(int number, const cudaDeviceProp& properties) {
+    const cudaError_t status = loadProbeKernel();
+    if (status == cudaSuccess || status == cudaErrorMemoryAllocation) return check(status, "loading kernels");
+    const std::string rebuild =
+        fmt::format("build gyre with CMAKE_CUDA_ARCHITECTURES={}{}", properties.major, properties.minor);
+    if (status == cudaErrorUnsupportedPtxVersion) {
+        failToOpen(
+            "this build has no machine code for GPU {} ({}), and the NVIDIA driver is too old to compile its PTX: "
+            "install a driver for CUDA {}, or {}",
+            number, &properties.name[0], versionName(CUDART_VERSION), rebuild);
+    }
+    failToOpen("its kernels don't load on GPU {} ({}): {}. To get machine code for it, {}", number, &properties.name[0],
+               cudaGetErrorString(status), rebuild);
+}
+
+}  // namespace
+
+CudaDevice::CudaDevice(int number) : number_(number), properties_(propertiesOfUsableGpu(number)), context_(number) {
+    const CurrentGpu gpu(context());
+    expectKernels(number, properties_);
     uploads_ = createStream();
+    watchForExit();
 }
 
 std::string CudaDevice::name() const { return fmt::format("cuda:{}", number_); }
 
 std::shared_ptr<void> CudaDevice::allocate(size_t bytes) {
-    const CurrentGpu gpu(number_);
+    const CurrentGpu gpu(context());
     void* block = nullptr;
     const cudaError_t status = cudaMalloc(&block, std::max<size_t>(bytes, 1));
     if (status == cudaErrorMemoryAllocation) {
@@ -65,12 +89,11 @@ std::shared_ptr<void> CudaDevice::allocate(size_t bytes) {
                              bytes, available, total);
     }
     check(status, "allocating");
-    // An address names its GPU, so any may be current when it is freed.
-    return {block, cudaFree};
+    return own(block, cudaFree);
 }
 
 std::shared_ptr<void> CudaDevice::allocatePinned(size_t bytes) {
-    const CurrentGpu gpu(number_);
+    const CurrentGpu gpu(context());
     void* block = nullptr;
     // With the unified addressing of every 64-bit system, kernels reach it by the same address.
     const cudaError_t status =
@@ -80,20 +103,20 @@ std::shared_ptr<void> CudaDevice::allocatePinned(size_t bytes) {
         engine::failResource("{} bytes of the host's memory can't be pinned for the GPU", bytes);
     }
     check(status, "pinning memory");
-    return {block, cudaFreeHost};
+    return own(block, cudaFreeHost);
 }
 
 std::shared_ptr<void> CudaDevice::upload(const void* source, size_t bytes) {
     std::shared_ptr<void> block = allocate(bytes);
     if (bytes == 0) return block;
-    const CurrentGpu gpu(number_);
+    const CurrentGpu gpu(context());
     check(cudaMemcpyAsync(block.get(), source, bytes, cudaMemcpyHostToDevice, uploads_.get()), "uploading");
     check(cudaStreamSynchronize(uploads_.get()), "uploading");
     return block;
 }
 
 bool CudaDevice::canReach(const void* address) const {
-    const CurrentGpu gpu(number_);
+    const CurrentGpu gpu(context());
     cudaPointerAttributes attributes{};
     if (cudaPointerGetAttributes(&attributes, address) != cudaSuccess) {
         cudaGetLastError();
@@ -106,7 +129,7 @@ bool CudaDevice::canReach(const void* address) const {
 std::unique_ptr<engine::Queue> CudaDevice::createQueue() { return std::make_unique<CudaQueue>(*this); }
 
 engine::BackendChoice CudaDevice::makeNode(const std::any& work, const engine::Inputs& in, const engine::Outputs& out) {
-    const CurrentGpu gpu(number_);
+    const CurrentGpu gpu(context());
     return nodeOfWork(*this, work, in, out);
 }
 

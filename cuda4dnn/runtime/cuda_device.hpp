@@ -2,6 +2,7 @@
 
 #include "cuda4dnn/runtime/queue.hpp"
 
+#include <atomic>
 #include <mutex>
 
 namespace gyre::cuda4dnn {
@@ -21,13 +22,20 @@ public:
 
     int number() const { return number_; }
     const cudaDeviceProp& properties() const { return properties_; }
+    Context context() const { return context_.get(); }
+
+    /// The graphs launched so far. A failed capture changes no result, so only this tells tests that one succeeded.
+    size_t replays() const { return replays_; }
+    void countReplay() { ++replays_; }
 
     /// Lends a queue on which a node that is being made can try its kernels, to one thread at a time.
     void withTrialQueue(engine::FunctionRef<void(CudaQueue&)> trial);
 
 private:
     int number_;
-    cudaDeviceProp properties_{};
+    cudaDeviceProp properties_;
+    PrimaryContext context_;
+    std::atomic<size_t> replays_ = 0;
     Stream uploads_;
     std::mutex trialMutex_;
     std::unique_ptr<CudaQueue> trialQueue_;
@@ -38,7 +46,7 @@ class CudaNode : public engine::BackendNode {
 public:
     void forward(const engine::NodeArgs& args) final {
         auto& queue = static_cast<CudaQueue&>(args.queue);
-        const CurrentGpu gpu(queue.device().number());
+        const CurrentGpu gpu(queue.device().context());
         enqueue(args, queue);
     }
 

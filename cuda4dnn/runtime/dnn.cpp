@@ -1,5 +1,6 @@
 #include "cuda4dnn/runtime/dnn.hpp"
 
+#include "core/capture_gate.hpp"
 #include "core/tensor_view.hpp"
 #include "cuda4dnn/runtime/dnn_calls.hpp"
 
@@ -11,6 +12,10 @@ namespace {
 
 struct Functions {
     GYRE_LIBRARY_FUNCTION(Dnn, cudnnGetErrorString);
+    GYRE_LIBRARY_FUNCTION(Dnn, cudnnGetCudartVersion);
+    GYRE_LIBRARY_FUNCTION(Dnn, cudnnOpsVersionCheck);
+    GYRE_LIBRARY_FUNCTION(Dnn, cudnnCnnVersionCheck);
+    GYRE_LIBRARY_FUNCTION(Dnn, cudnnAdvVersionCheck);
     GYRE_LIBRARY_FUNCTION(Dnn, cudnnCreate);
     GYRE_LIBRARY_FUNCTION(Dnn, cudnnDestroy);
     GYRE_LIBRARY_FUNCTION(Dnn, cudnnSetStream);
@@ -60,9 +65,27 @@ void check(cudnnStatus_t status, std::string_view doing) {
     engine::failResource("cuDNN failed while {}: {}", doing, library().cudnnGetErrorString(status));
 }
 
-void Dnn::load() { library(); }
+void Dnn::load() {
+    const Functions& dnn = library();
+    const size_t builtFor = dnn.cudnnGetCudartVersion() / 1000;
+    if (builtFor != CUDART_VERSION / 1000) {
+        engine::failUnsupported(
+            "the CUDA back end can't be used: the libcudnn.so.{} that was found is for CUDA {}, and this build needs "
+            "the one for CUDA {}. Put its folder first in LD_LIBRARY_PATH",
+            CUDNN_MAJOR, builtFor, CUDART_VERSION / 1000);
+    }
+    for (const auto checkVersions : {dnn.cudnnOpsVersionCheck, dnn.cudnnCnnVersionCheck, dnn.cudnnAdvVersionCheck}) {
+        if (const cudnnStatus_t status = checkVersions(); status != CUDNN_STATUS_SUCCESS) {
+            engine::failUnsupported("the CUDA back end can't be used: the parts of cuDNN don't belong together ({})",
+                                    dnn.cudnnGetErrorString(status));
+        }
+    }
+}
 
-Dnn::Dnn(cudaStream_t stream) : handle_(create(library().cudnnCreate, library().cudnnDestroy)) {
+Dnn::Dnn(cudaStream_t stream) {
+    cudnnHandle_t created = nullptr;
+    engine::betweenCaptures([&] { check(library().cudnnCreate(&created), "starting"); });
+    handle_ = own(created, library().cudnnDestroy);
     check(library().cudnnSetStream(handle(), stream), "starting");
 }
 
@@ -112,6 +135,7 @@ std::optional<DnnConvolution> DnnConvolution::describe(const Form& form) {
         dnn.cudnnSetConvolutionGroupCount(all->window.get(), static_cast<int>(form.groups)),
         // The default would allow TF32.
         dnn.cudnnSetConvolutionMathType(all->window.get(), form.half ? CUDNN_TENSOR_OP_MATH : CUDNN_FMA_MATH),
+        // The flag is deprecated, and only some of cuDNN's engines obey it. So each fused call is tried with NaN.
         dnn.cudnnSetActivationDescriptor(all->identity.get(), CUDNN_ACTIVATION_IDENTITY, CUDNN_PROPAGATE_NAN, 0),
         dnn.cudnnSetActivationDescriptor(all->relu.get(), CUDNN_ACTIVATION_RELU, CUDNN_PROPAGATE_NAN, 0),
     };

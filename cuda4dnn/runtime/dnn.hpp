@@ -17,7 +17,7 @@ namespace gyre::cuda4dnn {
 /// cuDNN on one stream of the current GPU.
 class Dnn {
 public:
-    /// Loads the library, or fails.
+    /// Loads the library and its parts, and checks that they suit this build, or fails.
     static void load();
 
     explicit Dnn(cudaStream_t stream);

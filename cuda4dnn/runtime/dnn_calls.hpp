@@ -2,6 +2,7 @@
 
 // For the sources that call cuDNN.
 
+#include "cuda4dnn/runtime/handles.hpp"
 #include "cuda4dnn/runtime/libraries.hpp"
 
 #include <cudnn.h>
@@ -20,11 +21,12 @@ inline bool succeeded(cudnnStatus_t status) {
     return status == CUDNN_STATUS_SUCCESS;
 }
 
+/// A descriptor.
 template <typename T>
 std::shared_ptr<T> create(cudnnStatus_t (*make)(T**), cudnnStatus_t (*destroy)(T*)) {
     T* object = nullptr;
     check(make(&object), "starting");
-    return {object, destroy};
+    return own(object, destroy, nullptr);
 }
 
 }  // namespace gyre::cuda4dnn

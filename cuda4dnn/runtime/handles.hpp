@@ -1,47 +1,40 @@
 #pragma once
 
-// Ownership of what the CUDA runtime hands out, and its errors as faults.
+// Ownership of what CUDA and its libraries hand out, and the runtime's errors as faults.
+
+#include "core/function_ref.hpp"
+#include "cuda4dnn/runtime/context.hpp"
 
 #include <cuda_runtime_api.h>
 
 #include <memory>
 #include <string_view>
-#include <type_traits>
 
 namespace gyre::cuda4dnn {
 
 /// Anything but success is a Resource fault. `doing` is like "copying".
 void check(cudaError_t status, std::string_view doing);
 
-template <auto destroy>
-struct Destroyer {
-    template <typename T>
-    void operator()(T* handle) const {
-        destroy(handle);
-    }
-};
+/// NVIDIA's libraries shut down in exit handlers, which may run before the destructor of a Net in static storage. This
+/// adds a handler that runs before all the destructors and handlers so far, and from which on nothing is destroyed.
+void watchForExit();
 
-template <typename Handle, auto destroy>
-using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroyer<destroy>>;
+/// Calls `destroy`, which returns whether it succeeded, unless the process is exiting. With a context, that is current
+/// meanwhile and no thread is capturing, since such calls may wait for the whole GPU.
+void release(Context context, const void* handle, engine::FunctionRef<bool()> destroy) noexcept;
 
-using Stream = Owned<cudaStream_t, cudaStreamDestroy>;
-using Event = Owned<cudaEvent_t, cudaEventDestroy>;
+/// Owns an object of `context`, which is null for one that lies wholly on the host.
+template <typename T, typename Status>
+std::shared_ptr<T> own(T* handle, Status (*destroy)(T*), Context context = currentContext()) {
+    if (handle == nullptr) return nullptr;
+    return {handle, [=](T* owned) { release(context, owned, [&] { return destroy(owned) == Status{}; }); }};
+}
+
+using Stream = std::shared_ptr<CUstream_st>;
+using Event = std::shared_ptr<CUevent_st>;
 
 /// On the current GPU. It doesn't wait for the default stream, nor that for it.
 Stream createStream();
 Event createEvent(unsigned flags);
-
-/// Makes a GPU the thread's current one, and gives the caller's back at the end.
-class CurrentGpu {
-public:
-    explicit CurrentGpu(int number);
-    ~CurrentGpu();
-    CurrentGpu(const CurrentGpu&) = delete;
-    CurrentGpu& operator=(const CurrentGpu&) = delete;
-
-private:
-    int number_;
-    int previous_ = 0;
-};
 
 }  // namespace gyre::cuda4dnn

@@ -1,12 +1,13 @@
 #pragma once
 
-// cuBLAS and cuDNN take hundreds of megabytes, so they aren't linked but opened with the first GPU.
+// A machine may lack the driver, and cuBLAS and cuDNN take hundreds of megabytes. So they aren't linked, but opened
+// with the first GPU.
 
 namespace gyre::cuda4dnn {
 
-enum class Library { Blas, Dnn };
+enum class Library { Driver, Blas, Dnn };
 
-/// Opens the library on first use. If it or the function is missing, that is an Unsupported fault.
+/// Opens the library on first use. If it, one of its parts or the function is missing, that is an Unsupported fault.
 void* findSymbol(Library library, const char* name);
 
 }  // namespace gyre::cuda4dnn

@@ -4,18 +4,25 @@
 
 namespace gyre::cuda4dnn {
 
-bool timesMethods() {
-    const char* setting = std::getenv("GYRE_CUDA_TUNING");
-    return setting == nullptr || std::string_view(setting) != "0";
+Tuning tuning() {
+    const char* const variable = std::getenv("GYRE_CUDA_TUNING");
+    const std::string_view setting = variable != nullptr ? variable : "";
+    return setting == "0" ? Tuning::Off : setting == "cudnn" ? Tuning::Library : Tuning::Timed;
 }
 
-std::optional<float> millisecondsInGraph(CudaQueue& queue, engine::FunctionRef<bool()> enqueue) {
+std::optional<float> Stopwatch::milliseconds(CudaQueue& queue, engine::FunctionRef<bool()> enqueue) {
     // Enough to outweigh the launch of the graph.
     constexpr int kRuns = 4;
-    bool isTaken = true;
-    const engine::Queue::Replay replay = queue.capture([&] {
-        for (int run = 0; run < kRuns && isTaken; ++run) isTaken = enqueue();
-    });
+    constexpr int kAttempts = 3;
+    bool isTaken = false;
+    engine::Queue::Replay replay;
+    for (int attempt = 0; attempt < kAttempts && !replay; ++attempt) {
+        isTaken = true;
+        replay = queue.capture([&] {
+            for (int run = 0; run < kRuns && isTaken; ++run) isTaken = enqueue();
+        });
+    }
+    missedAny_ = missedAny_ || !replay;
     if (!replay || !isTaken) return std::nullopt;
     const Event start = createEvent(cudaEventDefault), end = createEvent(cudaEventDefault);
     replay();

@@ -1,5 +1,8 @@
 #include "inference/device_link.hpp"
 
+#include <gyre/cuda.hpp>
+
+#include "core/capture_gate.hpp"
 #include "core/memory.hpp"
 #include "inference/conform_input.hpp"
 
@@ -60,3 +63,5 @@ std::vector<DeviceTensor> DeviceLink::takeResults() {
 }
 
 }  // namespace gyre::engine
+
+void gyre::enableCudaCapture(bool enabled) { engine::allowCaptures(enabled); }

@@ -8,12 +8,24 @@
 #include <algorithm>
 #include <cstdlib>
 #include <numeric>
+#include <sstream>
 
 namespace gyre::test {
 
-WithoutTuning::WithoutTuning() { setenv("GYRE_CUDA_TUNING", "0", 1); }
+WithoutTuning::WithoutTuning(const char* setting) { setenv("GYRE_CUDA_TUNING", setting, 1); }
 
 WithoutTuning::~WithoutTuning() { unsetenv("GYRE_CUDA_TUNING"); }
+
+bool TakesOnly::match(const std::string& kernels) const {
+    bool isTaken = false;
+    std::istringstream steps(kernels);
+    for (std::string step; std::getline(steps, step, ']');) {
+        if (step == "[copy") continue;
+        isTaken = step.starts_with("[" + path_) && step.find(" or ") == std::string::npos;
+        if (!isTaken) return false;
+    }
+    return isTaken;
+}
 
 std::string Comparison::fed(const Tensor& value) {
     inputs_.push_back(value);
@@ -49,6 +61,10 @@ std::string Comparison::scattered(const Tensor& value) {
 
 std::string Comparison::either(const Tensor& value) { return randomFlag() ? constant(value) : scattered(value); }
 
+std::string Comparison::readOut(const std::string& value) {
+    return node("Sub", {fed(Tensor(DataType::Float32, {2, 1, 1, 1, 1})), value});
+}
+
 Net Comparison::onGpu(int gpu, Target target) const {
     Net net = load();
     net.setCudaDevice(gpu);
@@ -64,13 +80,21 @@ std::string Comparison::check(const std::string& result, double tolerance, Targe
     std::string kernels;
     for (const int gpu : gpusToTest()) {
         Net net = onGpu(gpu, target);
+        size_t replays = 0;
         for (int call = 0; call < 2; ++call) {
+            replays = replaysOn(gpu);
             CAPTURE(gpu, target, call);
             REQUIRE_THAT(test::run(net, inputs_)[0],
                          IsCloseTo(expected, target == DNN_TARGET_CUDA_FP16 ? kHalfTolerance : tolerance));
         }
         kernels.clear();
-        for (const LayerProfile& step : net.profile()) kernels += "[" + step.kernel + "]";
+        bool usesGpu = false;
+        for (const LayerProfile& step : net.profile()) {
+            if (!step.kernel.empty()) kernels += "[" + step.kernel + "]";
+            usesGpu = usesGpu || step.device != "cpu";
+        }
+        CAPTURE(gpu, kernels);
+        if (usesGpu) CHECK(replaysOn(gpu) > replays);
     }
     return kernels;
 }

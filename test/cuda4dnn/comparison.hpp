@@ -4,6 +4,7 @@
 
 #include <gyre/net.hpp>
 
+#include "support/catch.hpp"
 #include "support/model_builder.hpp"
 
 namespace gyre::test {
@@ -11,10 +12,22 @@ namespace gyre::test {
 /// While it lives, convolutions take the first method that works, rather than the quickest.
 class WithoutTuning {
 public:
-    WithoutTuning();
+    /// A value of GYRE_CUDA_TUNING.
+    explicit WithoutTuning(const char* setting = "0");
     WithoutTuning(const WithoutTuning&) = delete;
     WithoutTuning& operator=(const WithoutTuning&) = delete;
     ~WithoutTuning();
+};
+
+/// For the result of Comparison::check: a step took a path that begins so, and none but a copy took another.
+class TakesOnly final : public Matcher<std::string> {
+public:
+    explicit TakesOnly(std::string path) : path_(std::move(path)) {}
+    bool match(const std::string& kernels) const override;
+    std::string describe() const override { return "takes only " + path_; }
+
+private:
+    std::string path_;
 };
 
 class Comparison : public ModelBuilder {
@@ -28,8 +41,12 @@ public:
     /// A constant or an input, at random.
     std::string either(const Tensor& value);
 
-    /// Makes `result` the model's output, and compares a direct run and a replayed one on each GPU. Returns the names
-    /// of the kernels. A tolerance is for float32; DNN_TARGET_CUDA_FP16 has its own.
+    /// Reads `value` in a step that can't work in place, so that `value` may be stored as float16. Its rank is at
+    /// most 4.
+    std::string readOut(const std::string& value);
+
+    /// Makes `result` the model's output, and compares a direct run and one that must be a replay on each GPU. Returns
+    /// the names of the kernels. A tolerance is for float32; DNN_TARGET_CUDA_FP16 has its own.
     std::string check(const std::string& result, double tolerance = 1e-5, Target target = DNN_TARGET_CUDA);
     /// Runs it on the first GPU, for a test of refusals.
     void runOnGpu(const std::string& result);

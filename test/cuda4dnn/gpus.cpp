@@ -1,5 +1,6 @@
 #include "cuda4dnn/gpus.hpp"
 
+#include "cuda4dnn/runtime/cuda_device.hpp"
 #include "support/catch.hpp"
 
 #include <cuda_runtime_api.h>
@@ -18,5 +19,7 @@ std::vector<int> gpusToTest() {
     std::iota(numbers.begin(), numbers.end(), 0);
     return numbers;
 }
+
+size_t replaysOn(int gpu) { return static_cast<cuda4dnn::CudaDevice&>(engine::openCudaDevice(gpu)).replays(); }
 
 }  // namespace gyre::test

@@ -10,6 +10,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <optional>
 #include <thread>
 
 namespace gyre::test {
@@ -148,6 +149,25 @@ TEST_CASE("Two Nets plan, capture and run on the GPU at once from two threads", 
     for (const std::vector<Tensor>& outputs : results) {
         for (size_t k = 0; k < inputs.size(); ++k) CHECK_THAT(outputs[k], IsCloseTo(model.run({inputs[k]})[0], 1e-4));
     }
+}
+
+/// Built before main, so it is destroyed after the exit handlers of libraries that are loaded later.
+std::optional<Net> keptUntilExit;
+
+TEST_CASE("A Net in static storage lets the program exit cleanly", "[cuda][nets]") {
+    if (!hasGpu()) return;
+    const WithoutTuning quickly;
+    ModelBuilder model;
+    const std::string features = model.node("Conv", {model.input("x"), model.constant(randomTensor({8, 8, 3, 3}))});
+    model.output(model.node("MatMul", {features, model.constant(randomTensor({2, 3}))}));
+    keptUntilExit = onGpu(model.load());
+    const Tensor x = randomTensor({1, 8, 4, 4});
+    for (int call = 0; call < 2; ++call) CHECK_THAT(run(*keptUntilExit, {x})[0], IsCloseTo(model.run({x})[0], 1e-4));
+    // It holds handles of both libraries. The verdict on destroying them is the program's exit status.
+    std::string kernels;
+    for (const LayerProfile& step : keptUntilExit->profile()) kernels += step.kernel;
+    CHECK(kernels.find("cuDNN") != std::string::npos);
+    CHECK(kernels.find("cuBLAS") != std::string::npos);
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "cuda4dnn/recurrent_runs.hpp"
 
+#include "cuda4dnn/gpus.hpp"
 #include "support/catch.hpp"
 #include "support/tensors.hpp"
 
@@ -52,7 +53,9 @@ std::string checkOnGpu(const RecurrentNode& node, const GpuRun& how) {
     Net net = loadOnGpu(model.builder, how.gpu, how.target);
     for (int turn = 0; turn < how.runs; ++turn) {
         const RecurrentNode values = turn == 0 ? node : redrawn(node, how.weightsAreInputs);
+        const size_t replays = replaysOn(how.gpu);
         const std::vector<Tensor> outputs = run(net, model.feeds(values));
+        if (turn > 0) CHECK(replaysOn(how.gpu) > replays);
         const std::vector<Tensor> expected = reference::recurrent(values);
         const std::string kernel = recurrentKernelOf(net);
         REQUIRE(outputs.size() == expected.size());

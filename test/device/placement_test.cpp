@@ -256,11 +256,19 @@ TEST_CASE("What can't be captured runs directly", "[device]") {
         CHECK(counts.forwards == 1);
         CHECK(counts.replays == 2);
     }
-    SECTION("a plan whose capture failed, which isn't tried again") {
+    SECTION("a plan whose capture fails, which is tried again ever more rarely") {
         device.capturesFail = true;
-        const Counts counts = steadyCounts(device, net, model, {randomTensor({3, 16})});
-        CHECK(counts.forwards == 3);
-        CHECK(counts.captures == 0);
+        const auto countsOf = [&](int runs) {
+            return device.countDuring([&] {
+                for (int turn = 0; turn < runs; ++turn) checkAgainstCpu(net, model, {randomTensor({3, 16})});
+            });
+        };
+        CHECK(countsOf(9).captures == 4);
+        const Counts between = countsOf(7);
+        CHECK(between.forwards == 7 * 3);
+        CHECK(between.captures == 0);
+        device.capturesFail = false;
+        CHECK(countsOf(2).replays == 2);
     }
     SECTION("everything without the pass, which gives each step a time") {
         net.enablePass("replay", false);

@@ -1,6 +1,9 @@
 #include "runtime/device/executor.hpp"
 
+#include "core/capture_gate.hpp"
+
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 namespace gyre::engine {
@@ -134,8 +137,11 @@ void DeviceExecutor::runOnDevice(Stage& stage, const Leg& leg, Recording::Captur
     for (const auto& [extent, staging] : leg.uploads) {
         if (staging) std::memcpy(staging_ + *staging, onHost(extent), extent.bytes());
     }
-    // Capturing costs more than a run, so it waits until the same addresses have come a second time.
-    if (capture.runs == 1 && options_.replay && leg.canBeCaptured && leg.middle > leg.first) {
+    // Capturing costs more than a run, so it waits until the same addresses have come a second time. Another thread may
+    // spoil a capture, so one that fails is tried again, at ever longer intervals.
+    const bool mayCapture =
+        !capture.replay && options_.replay && leg.canBeCaptured && leg.middle > leg.first && capturesAreAllowed();
+    if (mayCapture && std::has_single_bit(capture.chances)) {
         capture.replay = workspace_->queue().capture([&] { enqueue(stage, leg); });
     }
     if (capture.replay) {
@@ -144,7 +150,7 @@ void DeviceExecutor::runOnDevice(Stage& stage, const Leg& leg, Recording::Captur
     } else {
         enqueue(stage, leg);
     }
-    ++capture.runs;
+    if (mayCapture) ++capture.chances;
 
     if (leg.waits()) workspace_->wait();
     reportFaults(stage, leg);

@@ -49,7 +49,8 @@ struct Leg {
 /// A route's captures for one set of addresses.
 struct Recording {
     struct Capture {
-        size_t runs = 0;
+        /// The runs so far that had no replay, while captures were allowed.
+        size_t chances = 0;
         Queue::Replay replay{};
     };
 

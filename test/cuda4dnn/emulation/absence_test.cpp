@@ -1,5 +1,6 @@
 // What a user is told where the machine can't run the back end.
 
+#include "cuda4dnn/emulation/contexts.hpp"
 #include "cuda4dnn/emulation/emulation.hpp"
 #include "support/catch.hpp"
 #include "support/model_builder.hpp"
@@ -16,7 +17,8 @@ ModelBuilder softmax() {
     return model;
 }
 
-TEST_CASE("A missing or old driver or GPU is an error that says which, and the Net stays on the CPU", "[cuda]") {
+TEST_CASE("A driver, GPU, library or build that won't do is an error that says which, and the Net stays on the CPU",
+          "[cuda]") {
     // A GPU that has been opened stays open, so this asks for a number that no other test uses.
     constexpr int kGpu = 99;
     const ModelBuilder model = softmax();
@@ -32,6 +34,18 @@ TEST_CASE("A missing or old driver or GPU is an error that says which, and the N
     CHECK_THAT(refusalOn({}), says("there is no GPU 99"));
     CHECK_THAT(refusalOn({.devices = std::vector(kGpu + 1, emulation::propertiesOf(6, 1, 4))}),
                says("6.1, expected 7.5"));
+
+    const std::vector gpus(kGpu + 1, emulation::propertiesOf(8, 6, 4));
+    CHECK_THAT(refusalOn({.devices = gpus, .dnnCudaVersion = 11080}),
+               says("libcudnn.so.9 that was found is for CUDA 11"));
+    CHECK_THAT(refusalOn({.devices = gpus, .dnnPartsMatch = false}), says("the parts of cuDNN don't belong together"));
+    CHECK_THAT(refusalOn({.devices = gpus, .isTaken = true}), says("GPU 99 doesn't start: it is busy"));
+    CHECK(emulation::primaryContext(kGpu).uses == 0);
+    CHECK_THAT(refusalOn({.devices = gpus, .kernelLoading = cudaErrorUnsupportedPtxVersion}),
+               says("driver is too old to compile its PTX"));
+    CHECK_THAT(refusalOn({.devices = gpus, .kernelLoading = cudaErrorNoKernelImageForDevice}),
+               says("CMAKE_CUDA_ARCHITECTURES=86"));
+    CHECK(emulation::primaryContext(kGpu).retained == 0);
 
     const Tensor x = randomTensor({2, 4});
     CHECK_THAT(run(net, {x})[0], IsEqualTo(model.run({x})[0]));

@@ -99,12 +99,16 @@ cublasStatus_t gemm(cublasHandle_t handle, cublasOperation_t onA, cublasOperatio
                      cLeading, 0, 1, compute, algorithm);
 }
 
+/// Both this and destroy() may wait for the whole GPU.
 cublasStatus_t create(cublasHandle_t* handle) {
+    cudaDeviceSynchronize();
     *handle = new cublasContext;
     return CUBLAS_STATUS_SUCCESS;
 }
 
 cublasStatus_t destroy(cublasHandle_t handle) {
+    expectLibrariesRunning();
+    cudaDeviceSynchronize();
     delete handle;
     return CUBLAS_STATUS_SUCCESS;
 }

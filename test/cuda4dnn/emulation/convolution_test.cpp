@@ -1,10 +1,12 @@
 // Which method a convolution takes. Only the emulation can say what cuDNN accepts.
 
 #include "cuda4dnn/comparison.hpp"
+#include "cuda4dnn/convolution_block.hpp"
 #include "cuda4dnn/emulation/stand_ins.hpp"
 #include "support/catch.hpp"
 #include "support/tensors.hpp"
 
+#include <algorithm>
 #include <utility>
 
 namespace gyre::test {
@@ -21,32 +23,19 @@ private:
     DnnSupport previous_;
 };
 
-/// Channels-last from end to end, so that it needs no copies.
-std::string kernelsOfBlock(const Shape& weights, int64_t groups, const std::string& activation, Target target) {
-    Comparison model;
-    const std::string x = model.fed(randomTensor({1, 4, 5, 8}));
-    const std::string y =
-        model.node("ai.gyre::Conv2D", {x, model.constant(randomTensor(weights)), model.constant(randomTensor({8}))},
-                   {{"data_format", "NHWC"}, {"auto_pad", "SAME_UPPER"}, {"group", groups}});
-    const std::string residual = model.fed(randomTensor({1, 4, 5, 8}));
-    return model.check(model.node(activation, {model.node("Add", {y, residual})}), 1e-4, target);
-}
-
-TEST_CASE("A convolution with its bias, residual and activation is one step", "[cuda][conv]") {
+TEST_CASE("A fused Relu that would turn NaN into 0 isn't used", "[cuda][conv]") {
     const WithoutTuning untuned;
-    CHECK(kernelsOfBlock({8, 8, 3, 3}, 1, "Relu", DNN_TARGET_CUDA) == "[cuDNN 1 fused]");
-    CHECK(kernelsOfBlock({8, 8, 3, 3}, 1, "Relu", DNN_TARGET_CUDA_FP16) == "[cuDNN 1 fused float16]");
-    CHECK(kernelsOfBlock({8, 8, 2, 2}, 1, "HardSwish", DNN_TARGET_CUDA) == "[cuDNN 1]");
-    CHECK(kernelsOfBlock({8, 8, 1, 1}, 1, "HardSwish", DNN_TARGET_CUDA) == "[cuBLAS]");
-    CHECK(kernelsOfBlock({8, 1, 3, 3}, 8, "HardSwish", DNN_TARGET_CUDA) == "[direct]");
+    const UseDnnSupport lossy(DnnSupport::LosingNaN);
+    CHECK(kernelsOf({{8, 8, 3, 3}, "Relu", 1, DNN_TARGET_CUDA, true}) == "[cuDNN 1]");
+    CHECK(kernelsOf({{8, 8, 3, 3}, "Relu", 1, DNN_TARGET_CUDA_FP16, true}) == "[cuDNN 1 float16]");
 }
 
 TEST_CASE("What cuDNN turns down while planning takes the next method", "[cuda][conv]") {
     const WithoutTuning untuned;
     const UseDnnSupport plain(DnnSupport::NoFusion);
-    CHECK(kernelsOfBlock({8, 8, 3, 3}, 1, "Relu", DNN_TARGET_CUDA) == "[cuDNN 1]");
+    CHECK(kernelsOf({{8, 8, 3, 3}, "Relu"}) == "[cuDNN 1]");
     const UseDnnSupport nothing(DnnSupport::Nothing);
-    CHECK(kernelsOfBlock({8, 8, 7, 7}, 1, "Relu", DNN_TARGET_CUDA) == "[direct]");
+    CHECK(kernelsOf({{8, 8, 7, 7}, "Relu"}) == "[direct]");
 }
 
 TEST_CASE("A fused call that would read the unwritten output isn't used", "[cuda][conv]") {
@@ -61,7 +50,7 @@ TEST_CASE("A fused call that would read the unwritten output isn't used", "[cuda
     CHECK((kernels.find("fused") != std::string::npos) == (support == DnnSupport::Everything));
 }
 
-TEST_CASE("What cuDNN turns down only later goes to the direct kernel", "[cuda][conv]") {
+TEST_CASE("What cuDNN turns down only later goes to the direct kernel, and the profile says so", "[cuda][conv]") {
     const WithoutTuning untuned;
     const Target target = GENERATE(DNN_TARGET_CUDA, DNN_TARGET_CUDA_FP16);
     const std::string op = GENERATE("Conv", "ConvTranspose");
@@ -77,6 +66,9 @@ TEST_CASE("What cuDNN turns down only later goes to the direct kernel", "[cuda][
     const UseDnnSupport nothing(DnnSupport::Nothing);
     const Tensor x = randomTensor({2, 12, 4, 5});
     CHECK_THAT(run(net, {x})[0], IsCloseTo(model.run({x})[0], target == DNN_TARGET_CUDA ? 1e-4 : 2e-2));
+    CHECK(std::ranges::any_of(net.profile(), [](const LayerProfile& step) {
+        return step.kernel.starts_with("cuDNN 1") && step.kernel.ends_with(" or direct");
+    }));
 }
 
 }  // namespace

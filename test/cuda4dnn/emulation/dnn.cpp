@@ -7,6 +7,7 @@
 #include <cudnn.h>
 
 #include <algorithm>
+#include <cmath>
 #include <functional>
 #include <numeric>
 #include <utility>
@@ -188,7 +189,7 @@ cudnnStatus_t forwardFused(cudnnHandle_t handle, const void* alpha, cudnnTensorD
         for (size_t k = 0; k < sums.size(); ++k) {
             sums[k] += biases[k % biases.size()] +
                        (factor != 0 || dnnSupport() == DnnSupport::AlwaysReadingResidual ? factor * residual[k] : 0);
-            if (relu && sums[k] < 0) sums[k] = 0;
+            if (relu && (sums[k] < 0 || (std::isnan(sums[k]) && dnnSupport() == DnnSupport::LosingNaN))) sums[k] = 0;
         }
         write(sums, convolution.narrow, y);
     });
@@ -275,8 +276,26 @@ cudnnStatus_t create(T** object) {
 
 template <typename T>
 cudnnStatus_t destroy(T* object) {
+    expectLibrariesRunning();
     delete object;
     return CUDNN_STATUS_SUCCESS;
+}
+
+/// Both this and destroyHandle() may wait for the whole GPU.
+cudnnStatus_t createHandle(cudnnHandle_t* handle) {
+    cudaDeviceSynchronize();
+    return create(handle);
+}
+
+cudnnStatus_t destroyHandle(cudnnHandle_t handle) {
+    cudaDeviceSynchronize();
+    return destroy(handle);
+}
+
+size_t cudaVersion() { return machine().dnnCudaVersion; }
+
+cudnnStatus_t checkVersions() {
+    return machine().dnnPartsMatch ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_SUBLIBRARY_VERSION_MISMATCH;
 }
 
 cudnnStatus_t setFilterDescriptor(cudnnFilterDescriptor_t filter, cudnnDataType_t type, cudnnTensorFormat_t format,
@@ -302,8 +321,12 @@ void* findDnnStandIn(std::string_view name) {
     using Window = cudnnConvolutionStruct;
     const std::pair<std::string_view, void*> functions[] = {
         STAND_IN(cudnnGetErrorString, errorString),
-        STAND_IN(cudnnCreate, create),
-        STAND_IN(cudnnDestroy, destroy),
+        STAND_IN(cudnnGetCudartVersion, cudaVersion),
+        STAND_IN(cudnnOpsVersionCheck, checkVersions),
+        STAND_IN(cudnnCnnVersionCheck, checkVersions),
+        STAND_IN(cudnnAdvVersionCheck, checkVersions),
+        STAND_IN(cudnnCreate, createHandle),
+        STAND_IN(cudnnDestroy, destroyHandle),
         STAND_IN(cudnnSetStream, set<cudnnContext, cudaStream_t, &cudnnContext::stream>),
         STAND_IN(cudnnCreateTensorDescriptor, create),
         STAND_IN(cudnnSetTensorNdDescriptor, setTensor),

@@ -112,6 +112,7 @@ cudnnStatus_t forward(cudnnHandle_t handle, cudnnRNNDescriptor_t described, cudn
                 float* target = static_cast<float*>(y) + (place * layer.directions + sample.direction) * units;
                 std::copy_n(sample.h.data(), units, target);
                 if (conduct == DnnRnnConduct::IsQuickAndWrong) *target += 0.1F;
+                if (conduct == DnnRnnConduct::IsQuickAndLosesNaN && std::isnan(*target)) *target = 0;
             }
             if (finalH != nullptr) std::copy_n(sample.h.data(), units, static_cast<float*>(finalH) + row * units);
             if (finalC != nullptr) std::copy_n(sample.c.data(), units, static_cast<float*>(finalC) + row * units);

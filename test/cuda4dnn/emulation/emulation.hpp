@@ -27,6 +27,15 @@ struct Machine {
     size_t memoryBytes = size_t{1} << 30;
     int driverVersion = CUDART_VERSION;
     Order order = Order::Shuffled;
+    /// Another process has the GPUs to itself.
+    bool isTaken = false;
+    /// What comes of loading a kernel.
+    cudaError_t kernelLoading = cudaSuccess;
+    /// The version of CUDA that cuDNN was built for.
+    size_t dnnCudaVersion = CUDART_VERSION;
+    bool dnnPartsMatch = true;
+    /// Called by a thread that has just begun a capture.
+    std::function<void()> onCapture{};
 };
 
 /// Free to change while no work is queued.
@@ -49,6 +58,8 @@ struct Counts {
     /// As they run, so a graph's count at each replay. This is also the clock of events: each takes a millisecond.
     size_t kernels = 0;
     size_t graphLaunches = 0;
+    /// As they begin.
+    size_t captures = 0;
     size_t allocations = 0;
     /// Those not yet freed.
     size_t deviceBytes = 0;

@@ -3,6 +3,7 @@
 #include "cuda4dnn/emulation/emulation.hpp"
 #include "support/catch.hpp"
 
+#include <future>
 #include <numeric>
 
 namespace gyre::test {
@@ -140,6 +141,22 @@ TEST_CASE("Emulated work runs only when it is waited for, and a graph runs at ea
     cudaGraphDestroy(graph);
     cudaFree(onDevice);
     cudaFreeHost(pinned);
+    cudaStreamDestroy(stream);
+}
+
+TEST_CASE("Another thread may allocate during an emulated capture, but not wait for the whole GPU", "[emulation]") {
+    cudaStream_t stream = nullptr;
+    cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
+    const auto elsewhere = [](const auto& call) { return std::async(std::launch::async, call).get(); };
+    cudaStreamBeginCapture(stream, GENERATE(cudaStreamCaptureModeThreadLocal, cudaStreamCaptureModeRelaxed));
+    void* block = nullptr;
+    CHECK(elsewhere([&] { return cudaMalloc(&block, 1); }) == cudaSuccess);
+    CHECK(cudaMemsetAsync(block, 0, 1, stream) == cudaSuccess);
+    CHECK(elsewhere([] { return cudaDeviceSynchronize(); }) == cudaErrorStreamCaptureUnsupported);
+    CHECK(cudaMemsetAsync(block, 0, 1, stream) == cudaErrorStreamCaptureInvalidated);
+    cudaGraph_t graph = nullptr;
+    CHECK(cudaStreamEndCapture(stream, &graph) == cudaErrorStreamCaptureInvalidated);
+    cudaFree(block);
     cudaStreamDestroy(stream);
 }
 

@@ -1,5 +1,6 @@
 // On emulated GPUs the choice of a path is known, so these tests can insist on reaching each.
 
+#include "cuda4dnn/comparison.hpp"
 #include "cuda4dnn/emulation/emulation.hpp"
 #include "cuda4dnn/emulation/stand_ins.hpp"
 #include "cuda4dnn/recurrent/schedule.hpp"
@@ -140,8 +141,8 @@ TEST_CASE("cuDNN runs a recurrent layer where it is quicker", "[cuda][recurrent]
 TEST_CASE("cuDNN is passed over where it is slower, wrong or failing, or lacks an option", "[cuda][recurrent]") {
     RecurrentSizes sizes{2, 1, 32, 260};
     const RecurrentNode plain{.op = "GRU", .linearBeforeReset = true};
-    for (const DnnRnnConduct conduct :
-         {DnnRnnConduct::IsSlow, DnnRnnConduct::IsQuickAndWrong, DnnRnnConduct::FailsWhenCalled}) {
+    for (const DnnRnnConduct conduct : {DnnRnnConduct::IsSlow, DnnRnnConduct::IsQuickAndWrong,
+                                        DnnRnnConduct::IsQuickAndLosesNaN, DnnRnnConduct::FailsWhenCalled}) {
         const WithLibrary library(conduct);
         ++sizes.input;
         CHECK(checkOnGpu(withTensors(plain, sizes), {.gpu = kWithoutClusters}) == "stepwise");
@@ -159,6 +160,24 @@ TEST_CASE("cuDNN is passed over where it is slower, wrong or failing, or lacks a
     CHECK(checkOnGpu(node, {.gpu = kWithoutClusters}) == "stepwise");
 }
 
+TEST_CASE("cuDNN can be asked for, and then runs a recurrent layer however slow it is", "[cuda][recurrent]") {
+    const WithLibrary library(DnnRnnConduct::IsSlow);
+    const RecurrentNode node = withTensors({.op = "GRU", .linearBeforeReset = true}, {2, 1, 41, 260});
+    CHECK(checkOnGpu(node, {.gpu = kWithoutClusters}) == "stepwise");
+    const WithoutTuning preferringLibrary("cudnn");
+    CHECK(checkOnGpu(node, {.gpu = kWithoutClusters, .runs = 3}) == "cuDNN");
+}
+
+TEST_CASE("A recurrent layer's contest with cuDNN is held again if its timing was spoilt", "[cuda][recurrent]") {
+    const WithLibrary library(DnnRnnConduct::IsQuick);
+    const RecurrentNode node = withTensors({.op = "GRU", .linearBeforeReset = true}, {2, 1, 42, 260});
+    {
+        const emulation::UseMachine spoiling({.onCapture = [] { cudaDeviceSynchronize(); }});
+        CHECK(checkOnGpu(node, {.gpu = kWithoutClusters}) == "stepwise");
+    }
+    CHECK(checkOnGpu(node, {.gpu = kWithoutClusters}) == "cuDNN");
+}
+
 TEST_CASE("cuDNN is checked again for each plan, and what it fails to run goes to gyre's kernels",
           "[cuda][recurrent]") {
     const RecurrentNode node = withTensors({.op = "GRU", .linearBeforeReset = true}, {2, 1, 40, 260});
@@ -173,6 +192,7 @@ TEST_CASE("cuDNN is checked again for each plan, and what it fails to run goes t
         const WithLibrary library(DnnRnnConduct::FailsWhenCalled);
         const RecurrentNode other = redrawn(node, false);
         CHECK_THAT(run(net, model.feeds(other))[0], IsCloseTo(reference::recurrent(other)[0], 2e-5));
+        CHECK(recurrentKernelOf(net) == "cuDNN or stepwise");
     }
     const WithLibrary library(DnnRnnConduct::IsQuickAndWrong);
     CHECK(checkOnGpu(node, {.gpu = kWithoutClusters}) == "stepwise");

@@ -1,5 +1,6 @@
 // The calls of the CUDA runtime that cuda4dnn and its tests make. One lock serialises them, and the work that they run.
 
+#include "cuda4dnn/emulation/contexts.hpp"
 #include "cuda4dnn/emulation/emulation.hpp"
 #include "cuda4dnn/emulation/memory.hpp"
 #include "cuda4dnn/emulation/threads.hpp"
@@ -25,6 +26,8 @@ struct Stream {
     void runTo(size_t count);
     size_t queued() const { return begun + pending.size(); }
 
+    /// Null for the default stream, which serves every context.
+    const Context* context = nullptr;
     std::deque<Work> pending;
     size_t begun = 0;
     std::unique_ptr<Graph> capture;
@@ -35,10 +38,11 @@ struct Stream {
 
 /// A place in a stream.
 struct Event {
-    std::shared_ptr<Stream> stream;
+    const Context* context;
+    std::shared_ptr<Stream> stream{};
     size_t place = 0;
     /// Counts::kernels as the stream came to it.
-    std::shared_ptr<size_t> time;
+    std::shared_ptr<size_t> time{};
 };
 
 struct State {
@@ -59,12 +63,11 @@ State& state() {
 
 using Lock = std::lock_guard<std::recursive_mutex>;
 
-thread_local int currentDevice = 0;
 thread_local cudaError_t lastError = cudaSuccess;
 
 cudaError_t failed(cudaError_t error) { return lastError = error; }
 
-const cudaDeviceProp& currentProperties() { return machine().devices.at(static_cast<size_t>(currentDevice)); }
+const cudaDeviceProp& currentProperties() { return machine().devices.at(static_cast<size_t>(useContext().device)); }
 
 void Stream::runTo(size_t count) {
     if (begun >= count) return;
@@ -87,8 +90,9 @@ cudaError_t takeFault() {
     return std::exchange(state().isFaultPending, false) ? failed(cudaErrorLaunchFailure) : cudaSuccess;
 }
 
-/// For a call that isn't allowed during a capture, which it spoils.
+/// For a call that a capture's mode may forbid, and that then spoils the capture.
 bool disturbsCapture() {
+    useContext();
     bool disturbs = false;
     for (const auto& [handle, stream] : state().streams) {
         if (stream->capture == nullptr || stream->captureMode == cudaStreamCaptureModeRelaxed) continue;
@@ -98,6 +102,20 @@ bool disturbsCapture() {
         disturbs = stream->isCaptureSpoilt = true;
     }
     return disturbs;
+}
+
+/// For a call that waits for a whole context. It spoils the captures there, whatever their thread and mode.
+bool disturbsAnyCapture() {
+    const Context& context = useContext();
+    bool disturbs = false;
+    for (const auto& [handle, stream] : state().streams) {
+        if (stream->capture != nullptr && stream->context == &context) disturbs = stream->isCaptureSpoilt = true;
+    }
+    return disturbs;
+}
+
+bool belongsTo(const Stream& stream, const Context& context) {
+    return stream.context == nullptr || stream.context == &context;
 }
 
 void runAllStreams() {
@@ -162,6 +180,7 @@ cudaError_t enqueue(cudaStream_t handle, Work work) {
     const auto stream = streamOf(handle);
     if (stream == nullptr) return failed(cudaErrorInvalidResourceHandle);
     if (stream->capture != nullptr) {
+        if (stream->isCaptureSpoilt) return failed(cudaErrorStreamCaptureInvalidated);
         stream->capture->push_back(std::move(work));
     } else {
         stream->pending.push_back(std::move(work));
@@ -209,6 +228,9 @@ cudaError_t launchGrid(const cudaLaunchConfig_t& config, Work thread) {
             grid.residentBlocks = static_cast<unsigned>(all);
         }
     }
+    const Lock lock(state().mutex);
+    const auto stream = streamOf(config.stream);
+    if (stream != nullptr && !belongsTo(*stream, useContext())) return failed(cudaErrorInvalidResourceHandle);
     return enqueue(config.stream, [grid, thread = std::move(thread)] { runGrid(grid, thread); });
 }
 
@@ -248,17 +270,6 @@ cudaError_t cudaGetDeviceCount(int* count) {
     return *count == 0 ? failed(cudaErrorNoDevice) : cudaSuccess;
 }
 
-cudaError_t cudaGetDevice(int* device) {
-    *device = currentDevice;
-    return cudaSuccess;
-}
-
-cudaError_t cudaSetDevice(int device) {
-    if (static_cast<size_t>(device) >= machine().devices.size()) return failed(cudaErrorInvalidDevice);
-    currentDevice = device;
-    return cudaSuccess;
-}
-
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
     if (static_cast<size_t>(device) >= machine().devices.size()) return failed(cudaErrorInvalidDevice);
     *properties = machine().devices[static_cast<size_t>(device)];
@@ -267,7 +278,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
 
 cudaError_t cudaDeviceSynchronize() {
     const Lock lock(state().mutex);
-    if (disturbsCapture()) return failed(cudaErrorStreamCaptureUnsupported);
+    if (disturbsAnyCapture()) return failed(cudaErrorStreamCaptureUnsupported);
     runAllStreams();
     return takeFault();
 }
@@ -275,6 +286,7 @@ cudaError_t cudaDeviceSynchronize() {
 // Kernels
 
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* /*kernel*/) {
+    if (machine().kernelLoading != cudaSuccess) return failed(machine().kernelLoading);
     *attributes = {};
     attributes->ptxVersion = attributes->binaryVersion = currentProperties().major * 10 + currentProperties().minor;
     attributes->maxThreadsPerBlock = currentProperties().maxThreadsPerBlock;
@@ -348,7 +360,7 @@ cudaError_t cudaFreeHost(void* address) {
 cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* address) {
     const Lock lock(state().mutex);
     *attributes = {};
-    attributes->device = currentDevice;
+    attributes->device = useContext().device;
     if (isPinned(address, 1)) attributes->type = cudaMemoryTypeHost;
     if (isDeviceMemory(address, 1)) attributes->type = cudaMemoryTypeDevice;
     if (attributes->type != cudaMemoryTypeUnregistered) attributes->devicePointer = const_cast<void*>(address);
@@ -392,12 +404,14 @@ cudaError_t cudaMemsetAsync(void* target, int value, size_t bytes, cudaStream_t 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* handle, unsigned /*flags*/) {
     const Lock lock(state().mutex);
     const auto stream = std::make_shared<Stream>();
+    stream->context = &useContext();
     *handle = reinterpret_cast<cudaStream_t>(stream.get());
     state().streams[*handle] = stream;
     return cudaSuccess;
 }
 
 cudaError_t cudaStreamDestroy(cudaStream_t handle) {
+    useContext();
     const Lock lock(state().mutex);
     const auto stream = streamOf(handle);
     if (handle == nullptr || stream == nullptr) return failed(cudaErrorInvalidResourceHandle);
@@ -407,6 +421,7 @@ cudaError_t cudaStreamDestroy(cudaStream_t handle) {
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t handle) {
+    useContext();
     const Lock lock(state().mutex);
     const auto stream = streamOf(handle);
     if (stream == nullptr) return failed(cudaErrorInvalidResourceHandle);
@@ -419,13 +434,14 @@ cudaError_t cudaStreamSynchronize(cudaStream_t handle) {
 }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
-    *event = reinterpret_cast<cudaEvent_t>(new Event);
+    *event = reinterpret_cast<cudaEvent_t>(new Event{&useContext()});
     return cudaSuccess;
 }
 
 cudaError_t cudaEventCreate(cudaEvent_t* event) { return cudaEventCreateWithFlags(event, 0); }
 
 cudaError_t cudaEventDestroy(cudaEvent_t event) {
+    useContext();
     delete &objectOf<Event>(event);
     return cudaSuccess;
 }
@@ -433,11 +449,12 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t handle) {
     const Lock lock(state().mutex);
     const auto stream = streamOf(handle);
-    if (stream == nullptr) return failed(cudaErrorInvalidResourceHandle);
+    const Context* const context = objectOf<Event>(event).context;
+    if (stream == nullptr || !belongsTo(*stream, *context)) return failed(cudaErrorInvalidResourceHandle);
     if (stream->capture != nullptr) return failed(cudaErrorNotSupported);
     const auto time = std::make_shared<size_t>();
     stream->pending.emplace_back([time] { *time = counts().kernels; });
-    objectOf<Event>(event) = {stream, stream->queued(), time};
+    objectOf<Event>(event) = {context, stream, stream->queued(), time};
     return cudaSuccess;
 }
 
@@ -467,13 +484,16 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t handle, unsigne
 // Graphs
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t handle, cudaStreamCaptureMode mode) {
-    const Lock lock(state().mutex);
+    std::unique_lock lock(state().mutex);
     const auto stream = streamOf(handle);
     if (handle == nullptr || stream == nullptr || stream->capture != nullptr) return failed(cudaErrorIllegalState);
     stream->capture = std::make_unique<Graph>();
     stream->capturer = std::this_thread::get_id();
     stream->captureMode = mode;
     stream->isCaptureSpoilt = false;
+    ++counts().captures;
+    lock.unlock();
+    if (machine().onCapture) machine().onCapture();
     return cudaSuccess;
 }
 
@@ -487,6 +507,7 @@ cudaError_t cudaStreamEndCapture(cudaStream_t handle, cudaGraph_t* graph) {
 }
 
 cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
+    useContext();
     delete &objectOf<Graph>(graph);
     return cudaSuccess;
 }
@@ -498,6 +519,7 @@ cudaError_t cudaGraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t graph,
 }
 
 cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable) {
+    useContext();
     delete &objectOf<std::shared_ptr<Graph>>(executable);
     return cudaSuccess;
 }

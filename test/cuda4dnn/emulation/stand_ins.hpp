@@ -15,15 +15,18 @@ void* findBlasStandIn(std::string_view name);
 void* findDnnStandIn(std::string_view name);
 void* findDnnRnnStandIn(std::string_view name);
 
+/// Aborts once the libraries' exit handler has run, which their first use registers.
+void expectLibrariesRunning();
+
 cudaStream_t streamOf(const cudnnContext& handle);
 
 /// Which convolutions cuDNN takes. Like the real one, it tells only when it is called.
-enum class DnnSupport { Everything, AlwaysReadingResidual, NoFusion, Nothing };
+enum class DnnSupport { Everything, AlwaysReadingResidual, LosingNaN, NoFusion, Nothing };
 
 DnnSupport& dnnSupport();
 
 /// What cuDNN makes of a recurrent layer. Only its standard algorithm exists.
-enum class DnnRnnConduct { Declines, IsQuick, IsSlow, IsQuickAndWrong, FailsWhenCalled };
+enum class DnnRnnConduct { Declines, IsQuick, IsSlow, IsQuickAndWrong, IsQuickAndLosesNaN, FailsWhenCalled };
 
 DnnRnnConduct& dnnRnnConduct();
 

@@ -6,6 +6,7 @@
 #include <gyre/blob.hpp>
 #include <gyre/cancel_token.hpp>
 #include <gyre/compat.hpp>
+#include <gyre/cuda.hpp>
 #include <gyre/decoding.hpp>
 #include <gyre/error.hpp>
 #include <gyre/layer.hpp>
