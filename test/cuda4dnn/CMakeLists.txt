@@ -1,4 +1,5 @@
-# The tests in this folder make two programs. test_cuda4dnn runs them on the machine's GPUs, and is skipped without one.
+# The tests in this folder make two programs. test_cuda4dnn runs them, and those in hardware/, on the machine's GPUs, and
+# is skipped without one.
 # test_cuda4dnn_emulated runs them, and those in emulation/, on the same back end compiled for the host. It needs only
 # the toolkit's headers, so it is in the sanitizers' build too.
 
@@ -29,9 +30,11 @@ gyre_set_cuda_test_options(gyre_cuda_tests -O0)
 gyre_reuse_precompiled(gyre_cuda_tests gyre_test_support)
 
 if(GYRE_HAS_CUDA)
-  add_executable(test_cuda4dnn)
+  file(GLOB on_hardware CONFIGURE_DEPENDS hardware/*.cpp)
+  add_executable(test_cuda4dnn ${on_hardware})
   target_link_libraries(test_cuda4dnn PRIVATE gyre_cuda_tests gyre_test_support gyre_test_reference)
-  gyre_set_test_options(test_cuda4dnn)
+  gyre_set_cuda_test_options(test_cuda4dnn -O0)
+  gyre_reuse_precompiled(test_cuda4dnn gyre_test_support)
   add_test(NAME cuda4dnn COMMAND test_cuda4dnn "~[shared]")
   add_test(NAME cuda4dnn:shared COMMAND test_cuda4dnn "[shared]")
   set_tests_properties(cuda4dnn cuda4dnn:shared PROPERTIES SKIP_RETURN_CODE 77)
