@@ -10,7 +10,10 @@
 
 namespace gyre::test {
 
-std::string sourcePath(const std::string& relative) { return GYRE_SOURCE_DIR "/" + relative; }
+std::string sourcePath(const std::string& relative) {
+    const char* moved = std::getenv("GYRE_SOURCE_DIR");
+    return (moved != nullptr ? moved : GYRE_SOURCE_DIR) + ("/" + relative);
+}
 
 std::string buildPath(const std::string& relative) { return GYRE_BINARY_DIR "/" + relative; }
 

@@ -5,7 +5,7 @@
 
 namespace gyre::test {
 
-/// A path in the checkout, or in the build tree.
+/// A path in the checkout, or in the build tree. On another machine, $GYRE_SOURCE_DIR stands for the checkout.
 std::string sourcePath(const std::string& relative);
 std::string buildPath(const std::string& relative);
 
