@@ -132,7 +132,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--seconds", type=float, default=0.2, help="per engine and round")
     parser.add_argument("--need-mean", type=float, default=0, help="exit 1 below this mean lead")
     parser.add_argument("--need-each", type=float, default=0, help="exit 1 if any lead is below this")
-    parser.add_argument("--backend", choices=["cuda", "cpu"], default="cuda", help="cpu tries this script without a GPU")
+    parser.add_argument(
+        "--backend", choices=["cuda", "cpu"], default="cuda", help="cpu tries this script without a GPU"
+    )
     args = parser.parse_args()
     if unknown := set(args.only or []).difference(*(SUITES[suite] for suite in args.suite)):
         parser.error(f"the suites have no model {', '.join(sorted(unknown))}")
