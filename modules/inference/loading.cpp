@@ -13,6 +13,17 @@ ImportedModel requireSupported(ImportedModel imported, std::string_view source) 
     fail(Fault::Unsupported, message);
 }
 
+std::vector<InnerTensor> listInnerTensors(const Model& model) {
+    std::vector<InnerTensor> tensors;
+    for (const Node& node : model.graph.nodes) {
+        for (const ValueId value : node.outputs) {
+            if (value != kNoValue)
+                tensors.push_back({model.values[value].name, node.name, std::string(node.op->info.name)});
+        }
+    }
+    return tensors;
+}
+
 }  // namespace
 
 ImportedModel readModelFile(const std::string& path, const ExtraOperators* extras) {
@@ -26,12 +37,15 @@ ImportedModel readModelBytes(std::string_view bytes, const ExtraOperators* extra
 ModelInfo inspectModelFile(const std::string& path, const ExtraOperators* extras) {
     ImportedModel imported = importOnnxFile(path, builtinOperators(), extras);
     const Model& model = imported.model;
+    std::vector<InnerTensor> inner =
+        imported.unsupported.empty() ? listInnerTensors(model) : std::vector<InnerTensor>();
     return {.inputs = describePorts(model, model.graph.inputs),
             .outputs = describePorts(model, model.graph.outputs),
             .operators = std::move(imported.operatorCounts),
             .parameters = imported.parameters,
             .unsupported = std::move(imported.unsupported),
-            .optionalInputs = describePorts(model, imported.optionalInputs)};
+            .optionalInputs = describePorts(model, imported.optionalInputs),
+            .innerTensors = std::move(inner)};
 }
 
 }  // namespace gyre::engine

@@ -21,4 +21,13 @@ void writeTensor(const std::string& path, const Tensor& tensor) {
     engine::writeWholeFile(path, {engine::npyHeader(tensor), elements});
 }
 
+Tensor decodeNpy(std::string_view bytes) {
+    engine::ByteSource source(bytes);
+    return engine::readNpy(source);
+}
+
+std::string encodeNpy(const Tensor& tensor) {
+    return engine::npyHeader(tensor).append(static_cast<const char*>(tensor.data()), tensor.byteSize());
+}
+
 }  // namespace gyre

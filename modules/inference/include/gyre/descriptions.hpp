@@ -25,6 +25,13 @@ struct TensorInfo {
 /// As in "float32[batch, 3, ?, ?]".
 GYRE_API std::string toString(const TensorInfo& info);
 
+/// A tensor that a node computes. Net::forward takes its name.
+struct InnerTensor {
+    std::string name;
+    std::string nodeName;
+    std::string nodeType;
+};
+
 struct ModelInfo {
     std::vector<TensorInfo> inputs;
     std::vector<TensorInfo> outputs;
@@ -36,6 +43,9 @@ struct ModelInfo {
     std::vector<std::string> unsupported;
     /// The inputs that have a default value in the model. `inputs` leaves them out.
     std::vector<TensorInfo> optionalInputs;
+    /// The results of the main graph's nodes, in an order in which they can be computed. Empty if anything is
+    /// unsupported.
+    std::vector<InnerTensor> innerTensors;
 };
 
 /// One step of the last forward.
