@@ -1,12 +1,18 @@
 #include "common.hpp"
 
-#include <gyre/tensor_io.hpp>
-
 namespace gyre::command {
+namespace {
+
+CancelToken deadlineAfter(double seconds) {
+    const CancelToken deadline;
+    deadline.cancelAfter(std::chrono::duration<double>(seconds));
+    return deadline;
+}
+
+}  // namespace
 
 Net loadNet(const ModelOptions& model) {
-    const CancelToken deadline;
-    deadline.cancelAfter(std::chrono::duration<double>(model.timeout));
+    static const CancelToken deadline = deadlineAfter(model.timeout);
     Net net = readNetFromONNX(model.path);
     if (model.timeout > 0) net.setCancelToken(deadline);
     const bool isHalf = model.precision == "fp16";
@@ -32,11 +38,22 @@ Net loadNet(const ModelOptions& model) {
     return net;
 }
 
-std::vector<NamedTensor> readInputs(const std::vector<NamedFile>& files) {
-    std::vector<NamedTensor> inputs;
-    inputs.reserve(files.size());
-    for (const NamedFile& file : files) inputs.push_back({file.name, readTensor(file.path)});
-    return inputs;
+std::string listNames(const std::vector<std::string>& names) {
+    constexpr std::size_t kMostShown = 20;
+    std::string list = names.empty() ? "none" : "";
+    for (std::size_t k = 0; k < std::min(names.size(), kMostShown); ++k) {
+        list += fmt::format("{}'{}'", k == 0 ? "" : ", ", names[k]);
+    }
+    return names.size() > kMostShown ? list + " ..." : list;
+}
+
+Shape unravel(std::int64_t position, Shape shape) {
+    for (std::size_t axis = shape.size(); axis-- > 0;) {
+        const std::int64_t size = shape[axis];
+        shape[axis] = position % size;
+        position /= size;
+    }
+    return shape;
 }
 
 }  // namespace gyre::command

@@ -105,9 +105,9 @@ void printPorts(const char* title, const std::vector<TensorInfo>& ports) {
 
 }  // namespace
 
-void info(const ModelOptions& model, const InfoOptions& options) {
-    const ModelInfo found = inspectONNX(model.path);
-    const StreamInfo stream = describeStream(found, model.path);
+void info(const Options& options) {
+    const ModelInfo found = inspectONNX(options.model.path);
+    const StreamInfo stream = describeStream(found, options.model.path);
     if (options.json) {
         return printJson({{"inputs", toJson(found.inputs)},
                           {"optional_inputs", toJson(found.optionalInputs)},

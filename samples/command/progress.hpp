@@ -12,6 +12,7 @@ namespace gyre::command {
 /// One line on the standard error, if that is a terminal, which is wiped at the end.
 class Progress {
 public:
+    /// A total of 0 is unknown.
     explicit Progress(std::int64_t total) : total_(total) {}
     Progress(const Progress&) = delete;
     Progress& operator=(const Progress&) = delete;
@@ -25,7 +26,8 @@ public:
         if (now - shown_ < kInterval) return;
         shown_ = now;
         const double rate = static_cast<double>(done) / std::chrono::duration<double>(now - start_).count();
-        fmt::print(stderr, "\r\033[Kframe {} of {}, {:.0f} a second", done, total_, rate);
+        const std::string total = total_ > 0 ? fmt::format(" of {}", total_) : "";
+        fmt::print(stderr, "\r\033[Kframe {}{}, {:.0f} a second", done, total, rate);
     }
 
 private:

@@ -1,17 +1,22 @@
-#include "common.hpp"
-#include "output_folder.hpp"
+#include "inputs/input_reader.hpp"
+#include "outputs/results.hpp"
 
 namespace gyre::command {
 
-void run(const ModelOptions& model, const RunOptions& options) {
-    Net net = loadNet(model);
-    for (const NamedTensor& input : readInputs(options.inputs)) net.setInput(input.tensor, input.name);
-    std::vector<Tensor> outputs;
-    net.forward(outputs);
+void run(const Options& options) {
+    Net net = loadNet(options.model);
+    Results results(net, options);
+    InputReader reader(net, options.input);
+    for (const NamedTensor& input : reader.read()) net.setInput(input.tensor, input.name);
+    reader.requireOptionsUsed(options.streaming);
 
-    std::map<std::size_t, Tensor> numbered;
-    for (std::size_t number = 0; number < outputs.size(); ++number) numbered[number] = outputs[number];
-    writeOutputs(options.outputFolder, numbered, options.inputs);
+    std::vector<Tensor> tensors;
+    net.forward(tensors);
+    results.summarize(tensors);
+    results.rank(tensors);
+    Outputs outputs;
+    for (const Tensor& tensor : tensors) outputs.emplace(outputs.size(), Output{tensor.type(), tensor.shape(), tensor});
+    results.deliver(outputs);
 }
 
 }  // namespace gyre::command

@@ -2,10 +2,7 @@
 #include <gyre/threads.hpp>
 #include <gyre/version.hpp>
 
-#include "support/catch.hpp"
-#include "support/files.hpp"
-#include "support/model_builder.hpp"
-#include "support/tensors.hpp"
+#include "command/command_folder.hpp"
 #include "support/wire.hpp"
 
 #include <fcntl.h>
@@ -50,8 +47,6 @@ private:
 
 const std::string kInputs = " --input x=x=1.npy --input ids=ids.pb";
 
-bool mentions(const std::string& text, const std::string& phrase) { return text.find(phrase) != std::string::npos; }
-
 }  // namespace
 
 TEST_CASE("gyre run converts the inputs, and writes the outputs in order with their types", "[command]") {
@@ -76,7 +71,7 @@ TEST_CASE("Bad input gives status 1, wrong usage 2, and neither any output", "[c
         {"run net.onnx --disable-pass polish" + kInputs, 1, "polish"},
         {"run net.onnx --memory-limit 1" + kInputs, 1, "limit"},
         {"run", 2, "MODEL"},
-        {"run net.onnx --input x", 2, "NAME=FILE"},
+        {"run net.onnx --input x=", 2, "[NAME=]FILE"},
         {"run net.onnx --input x=ids.pb" + kInputs, 2, "given twice"},
         {"run net.onnx --backend tpu", 2, "tpu"},
         {"run net.onnx --threads -1", 2, "--threads"},
@@ -190,6 +185,7 @@ TEST_CASE("gyre multiplies float64 within 200 MB of addresses", "[command]") {
     writeFile(workspace / "square.onnx", model.bytes());
     writeTensor(workspace / "x.npy", randomTensor({300, 300}, DataType::Float64));
     const std::string limit = "ulimit -v 200000 && timeout 60";
+    CHECK(workspace.gyre("run square.onnx --input x.npy --output x.npz --threads 2", limit).status == 0);
     CHECK(workspace.gyre("--help", limit).status == 0);
     CHECK(workspace.gyre("run square.onnx --input x=x.npy --output-dir out --threads 2", limit).status == 0);
 }

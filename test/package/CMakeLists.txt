@@ -16,6 +16,7 @@ function(gyre_add_package_test check)
     -DSOURCE=${PROJECT_SOURCE_DIR} -DBUILD=${PROJECT_BINARY_DIR} -DSCRATCH=${CMAKE_CURRENT_BINARY_DIR}/scratch
     -DLIBDIR=${CMAKE_INSTALL_LIBDIR} "-DGENERATOR=${CMAKE_GENERATOR}" -DCOMPILER=${CMAKE_CXX_COMPILER} "-DFLAGS=${flags}"
     "-DLINK_FLAGS=${CMAKE_EXE_LINKER_FLAGS}" -DNM=${CMAKE_NM} -DPKG_CONFIG=${PKG_CONFIG_EXECUTABLE}
+    -DBINDIR=${CMAKE_INSTALL_BINDIR} -DCOMMAND_MEDIA=${GYRE_COMMAND_MEDIA}
     -DOPENCV=${OpenCV_DIR} -DOPENCV_VERSION=${OpenCV_VERSION} -P ${CMAKE_CURRENT_SOURCE_DIR}/checks.cmake)
   set_tests_properties(package:${check} PROPERTIES ${ARGN} installed)
 endfunction()
@@ -24,6 +25,9 @@ gyre_add_package_test(install FIXTURES_SETUP)
 foreach(check embed static pkg_config headers docs dropin symbols)
   gyre_add_package_test(${check} FIXTURES_REQUIRED)
 endforeach()
+if(TARGET gyre_command)
+  gyre_add_package_test(command FIXTURES_REQUIRED)
+endif()
 set_tests_properties(package:dropin PROPERTIES SKIP_REGULAR_EXPRESSION "skipped: ")
 
 # Gives the linters a command for the one source that the project itself doesn't build.

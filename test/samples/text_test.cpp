@@ -32,14 +32,17 @@ TEST_CASE("The seed decides the text, unless the temperature is 0", "[samples]")
 TEST_CASE("A text scores the same with CRLF, a byte-order mark or UTF-16, and far worse backwards", "[samples]") {
     std::string windows = "\xEF\xBB\xBF";
     std::string wide = "\xFF\xFE";
+    std::string bigEndian = "\xFE\xFF";
     for (const char character : kVerse) {
         windows += character == '\n' ? std::string("\r\n") : std::string(1, character);
         wide += {character, '\0'};
+        bigEndian += {'\0', character};
     }
     const double plain = scoreOf(kVerse);
     CHECK(plain < 2.5);
     CHECK(scoreOf(windows) == plain);
     CHECK(scoreOf(wide) == plain);
+    CHECK(scoreOf(bigEndian) == plain);
     CHECK(scoreOf({kVerse.rbegin(), kVerse.rend()}) > 5);
 }
 
@@ -48,11 +51,13 @@ TEST_CASE("A text that can't be scored is named, with the cause", "[samples]") {
     const std::string path = folder / "text";
     checkFails("generate", {"--score", path}, path + ": No such file");
     checkFails("generate", {"--score", folder / "."}, ": Is a directory");
-    const std::vector<std::pair<std::string, std::string>> cases{{"", "the file is empty"},
-                                                                 {"\xEF\xBB\xBF", "the file is empty"},
-                                                                 {"a", "has one character"},
-                                                                 {"one\ncaf\xE9\n", "line 2 is not UTF-8"},
-                                                                 {{'a', '\0', 'b', '\0'}, "has zero bytes"}};
+    const std::vector<std::pair<std::string, std::string>> cases{
+        {"", "the file is empty"},
+        {"\xEF\xBB\xBF", "the file is empty"},
+        {"a", "has one character"},
+        {"one\ncaf\xE9\n", "line 2 is not UTF-8"},
+        {{'\xFF', '\xFE', '\n', '\0', 'a'}, "line 2 is not UTF-16"},
+        {{'a', '\0', 'b', '\0'}, "has zero bytes"}};
     for (const auto& [bytes, cause] : cases) {
         writeFile(path, bytes);
         checkFails("generate", {"--score", path}, path + ": " + cause);

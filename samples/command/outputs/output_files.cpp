@@ -1,7 +1,11 @@
-#include "output_folder.hpp"
+#include "outputs/output_files.hpp"
 
 #include <gyre/error.hpp>
 #include <gyre/tensor_io.hpp>
+
+#include "npz.hpp"
+
+#include <unistd.h>
 
 #include <array>
 #include <cerrno>
@@ -16,6 +20,12 @@ namespace {
 namespace fs = std::filesystem;
 
 volatile std::sig_atomic_t caughtSignal = 0;
+
+[[noreturn]] void failWriting(const std::string& path, int error) {
+    throw ResourceError(path + ": cannot write the file: " + std::generic_category().message(error));
+}
+
+std::string folderOf(const fs::path& file) { return file.has_parent_path() ? file.parent_path() : "."; }
 
 /// Holds back the signals that ask a program to end, and delivers the last of them on destruction.
 class DeferredSignals {
@@ -59,9 +69,11 @@ public:
         fs::remove_all(path_, ignored);
     }
 
+    std::string pathOf(const std::string& name) const { return path_ + "/" + name; }
+
     void write(const std::string& name, const Tensor& tensor) const {
         try {
-            writeTensor(path_ + "/" + name, tensor);
+            writeTensor(pathOf(name), tensor);
         } catch (const Error& error) {
             std::string message = error.what();
             if (message.starts_with(path_)) message.replace(0, path_.size(), folder_);
@@ -71,9 +83,7 @@ public:
 
     void publish(const std::string& name) const {
         const std::string target = folder_ + "/" + name;
-        if (std::rename((path_ + "/" + name).c_str(), target.c_str()) != 0) {
-            throw ResourceError(target + ": cannot write the file: " + std::generic_category().message(errno));
-        }
+        if (std::rename(pathOf(name).c_str(), target.c_str()) != 0) failWriting(target, errno);
     }
 
 private:
@@ -100,25 +110,24 @@ std::vector<fs::path> earlierOutputs(const std::string& folder) {
     return paths;
 }
 
-void refuseToRemoveInput(const fs::path& earlier, const std::vector<NamedFile>& inputs) {
-    for (const NamedFile& input : inputs) {
-        if (std::error_code ignored; fs::equivalent(earlier, input.path, ignored)) {
-            throw InputError(earlier.string() + " is the input '" + input.name +
-                             "', and would be removed as an earlier run's output: choose another --output-dir");
+void refuseToRemoveInput(const fs::path& earlier, const std::vector<Argument>& inputs) {
+    for (const Argument& input : inputs) {
+        if (std::error_code ignored; fs::equivalent(earlier, input.value, ignored)) {
+            throw InputError(earlier.string() + " is the input" + (input.name.empty() ? "" : " '" + input.name + "'") +
+                             ", and would be removed as an earlier run's output: choose another --output-dir");
         }
     }
 }
 
 }  // namespace
 
-void writeOutputs(const std::string& folder, const std::map<std::size_t, Tensor>& outputs,
-                  const std::vector<NamedFile>& inputs) {
+void writeFolder(const std::string& folder, const Outputs& outputs, const std::vector<Argument>& inputs) {
     std::error_code error;
     fs::create_directories(folder, error);
     if (error) throw ResourceError(folder + ": cannot create the folder: " + error.message());
 
     std::map<std::string, Tensor> files;
-    for (const auto& [number, tensor] : outputs) files["output_" + std::to_string(number) + ".npy"] = tensor;
+    for (const auto& [number, output] : outputs) files["output_" + std::to_string(number) + ".npy"] = output.tensor;
     const std::vector<fs::path> earlier = earlierOutputs(folder);
     for (const fs::path& path : earlier) {
         if (!files.contains(path.filename())) refuseToRemoveInput(path, inputs);
@@ -144,6 +153,28 @@ void writeOutputs(const std::string& folder, const std::map<std::size_t, Tensor>
         }
     }
     for (const auto& [name, tensor] : files) staging.publish(name);
+}
+
+void checkArchivePlace(const std::string& path, const std::vector<Argument>& inputs) {
+    if (access(folderOf(path).c_str(), W_OK | X_OK) != 0) failWriting(path, errno);
+    std::error_code absent;
+    if (fs::exists(path, absent) && !fs::is_regular_file(path, absent)) {
+        throw ResourceError(path + ": cannot write the file: it is a folder, a pipe or a device");
+    }
+    for (const Argument& input : inputs) {
+        if (fs::equivalent(path, input.value, absent)) {
+            failInput("{} is also an input, which would be lost: choose another --output", path);
+        }
+    }
+}
+
+void writeArchive(const std::string& path, const std::vector<NamedTensor>& arrays) {
+    const std::string name = fs::path(path).filename();
+    const DeferredSignals deferred;
+    const Staging staging(folderOf(path));
+    if (const int error = writeNpz(staging.pathOf(name), arrays); error != 0) failWriting(path, error);
+    if (caughtSignal != 0) throw std::runtime_error("interrupted");
+    staging.publish(name);
 }
 
 }  // namespace gyre::command
