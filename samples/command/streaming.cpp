@@ -57,7 +57,8 @@ std::size_t timeAxisOf(const StreamInfo& info, const std::string& frame) {
     for (const StreamInfo::Input& input : info.inputs) {
         if (input.name == frame && input.timeAxis >= 0) return static_cast<std::size_t>(input.timeAxis);
     }
-    failInput("the time axis of '{}' is unknown: name it with --axis, or use --frames", frame);
+    failInput("the time axis of '{}' is unknown, so it can't be cut: name it with --axis, or use gyre stream --frames",
+              frame);
 }
 
 Feeder::Feeder(const Net& net, const Stream& stream, std::vector<Feed> feeds, std::int64_t chunk)

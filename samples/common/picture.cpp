@@ -17,7 +17,8 @@ namespace {
 /// The codecs write their complaints to the standard error. This holds them back, so that a failure has one message.
 class HeldMessages {
 public:
-    HeldMessages() {
+    /// With `showsWarnings`, what the codec wrote is passed on after all, unless the decoding fails.
+    explicit HeldMessages(bool showsWarnings) : showsWarnings_(showsWarnings) {
         if (file_ && original_ >= 0) dup2(fileno(file_.get()), STDERR_FILENO);
     }
     HeldMessages(const HeldMessages&) = delete;
@@ -26,13 +27,13 @@ public:
     ~HeldMessages() {
         dup2(original_, STDERR_FILENO);
         close(original_);
-        if (!file_ || std::uncaught_exceptions() > 0) return;
-        // A warning about a picture that was decoded may be the only sign that it is damaged.
+        if (!file_ || !showsWarnings_ || std::uncaught_exceptions() > 0) return;
         std::rewind(file_.get());
         for (int byte = 0; (byte = std::fgetc(file_.get())) != EOF;) std::fputc(byte, stderr);
     }
 
 private:
+    bool showsWarnings_;
     int original_ = dup(STDERR_FILENO);
     std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_{std::tmpfile(), std::fclose};
 };
@@ -86,11 +87,13 @@ bool isPicture(const std::string& path) { return cv::haveImageReader(path); }
 
 cv::Mat readPicture(const std::string& path, const std::string& name) {
     std::string bytes = readBytes(path, INT_MAX);
+    const bool isJpeg = bytes.starts_with("\xFF\xD8");
     // The decoder makes up whatever a JPEG lacks, so look for the marker that ends its last scan.
-    if (bytes.starts_with("\xFF\xD8") && bytes.find("\xFF\xD9", bytes.rfind("\xFF\xDA")) == std::string::npos) {
+    if (isJpeg && bytes.find("\xFF\xD9", bytes.rfind("\xFF\xDA")) == std::string::npos) {
         fail("{}: the picture is cut short", name);
     }
-    const HeldMessages messages;
+    // A warning may be the only sign that a JPEG is damaged.
+    const HeldMessages messages(isJpeg);
     cv::Mat picture;
     try {
         picture = decode(cv::Mat(1, static_cast<int>(bytes.size()), CV_8U, bytes.data()));

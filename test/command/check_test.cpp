@@ -119,6 +119,9 @@ TEST_CASE("gyre check compares chunks with the whole sequence", "[command][strea
         CHECK(
             mentions(folder.print("check sums.onnx --chunk 3 " + std::string(input)), "agrees   y: float32[1, 1, 10]"));
     }
+    // One chunk couldn't differ from the whole.
+    CHECK(mentions(folder.print("check sums.onnx --chunk 100"), "agrees   y: float32[1, 1, 800]"));
+    folder.checkRefuses("check sums.onnx --sequence x.npy --chunk 10", 1, "a single chunk");
 
     // Dynamic quantisation takes its range from each chunk.
     ModelBuilder model;

@@ -39,7 +39,9 @@ std::set<std::string> namesThatDiffer(const std::vector<Comparison>& comparisons
 class Checker {
 public:
     explicit Checker(const Options& options)
-        : options_(options), net_(loadNet(options.model)), reader_(net_, options.input, true) {
+        : options_(options),
+          net_(loadNet(options.model)),
+          reader_(net_, options.input, /*guessesSizes=*/options.check.expected.empty()) {
         report_.tested = options.model.backend + " " + options.model.precision;
         report_.tolerance = chooseTolerance(options);
     }

@@ -28,6 +28,20 @@ std::vector<Feed> feedsOf(const std::vector<NamedTensor>& sequences) {
     return feeds;
 }
 
+/// A random first input. Where its length is free, it is long enough for several chunks.
+NamedTensor makeUpSequence(const Net& net, InputReader& reader, const std::vector<NamedTensor>& others,
+                           const StreamingOptions& options) {
+    constexpr std::int64_t kFewestChunks = 8;
+    const std::string& name = net.inputs()[0].name;
+    Shape shape = reader.guessShape(name);
+    const StreamInfo info = openStream(net, {name}, others, options).describe({shape});
+    const int axis = info.inputs.empty() ? -1 : info.inputs[0].timeAxis;
+    if (axis >= 0 && (*reader.declared(name).shape)[axis] < 0) {
+        shape[axis] = std::max(shape[axis], kFewestChunks * options.chunk);
+    }
+    return reader.makeUp(name, shape);
+}
+
 Runner chunkRunner(const Net& original, const std::vector<NamedTensor>& sequences,
                    const std::vector<NamedTensor>& others, const StreamingOptions& options) {
     return [=](const std::vector<std::string>& names) {
@@ -70,7 +84,7 @@ ChunkedRun prepareChunkedRun(const Net& net, InputReader& reader, const Streamin
     if (feeds.empty()) {
         const std::string& first = net.inputs()[0].name;
         const auto given = std::ranges::find(others, first, &NamedTensor::name);
-        feeds.push_back(tensorFeed(given != others.end() ? *given : reader.makeUp(first)));
+        feeds.push_back(tensorFeed(given != others.end() ? *given : makeUpSequence(net, reader, others, options)));
         if (given != others.end()) others.erase(given);
     }
 
@@ -91,6 +105,11 @@ ChunkedRun prepareChunkedRun(const Net& net, InputReader& reader, const Streamin
     const Stream stream = openStream(net, namesOf(feeds), others, options);
     Feeder feeder(net, stream, std::move(feeds), options.chunk);
     const std::vector<NamedTensor> sequences = feeder.takeWhole();
+    const NamedTensor& first = sequences[0];
+    if (first.tensor.shape()[timeAxisOf(feeder.info(), first.name)] <= options.chunk) {
+        failInput("'{}' is {}, which is a single chunk of {}: give a longer sequence, or a smaller --chunk", first.name,
+                  toString(first.tensor), options.chunk);
+    }
     wholeInputs.insert(wholeInputs.end(), sequences.begin(), sequences.end());
     wholeInputs.insert(wholeInputs.end(), others.begin(), others.end());
     ChunkedRun run{chunkRunner(net, sequences, others, options), wholeRunner(net, wholeInputs), {}};

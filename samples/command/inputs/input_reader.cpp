@@ -147,8 +147,9 @@ Tensor InputReader::readConstant(const std::string& word, const std::string& nam
 std::vector<NamedTensor> InputReader::read() {
     std::vector<Source> sources = assign(options_.values, false);
     // A single number fills a shape that may depend on the other inputs, so those come last.
-    std::ranges::stable_partition(
-        sources, [](const Source& source) { return source.file || source.constant.find(',') != std::string::npos; });
+    std::stable_partition(sources.begin(), sources.end(), [](const Source& source) {
+        return source.file || source.constant.find(',') != std::string::npos;
+    });
     std::vector<NamedTensor> inputs;
     for (const auto& [name, file, constant] : sources) {
         inputs.push_back({name, file ? readFile(*file, name) : readConstant(constant, name)});

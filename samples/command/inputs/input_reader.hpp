@@ -17,6 +17,9 @@ public:
     /// With `guessesSizes`, a constant's free sizes are guessed as a random input's are. Otherwise they are 1.
     InputReader(const Net& net, const InputOptions& options, bool guessesSizes = false);
 
+    /// An input as the model declares it, with the sizes of --shape.
+    const TensorInfo& declared(const std::string& name) const;
+
     /// Opens the files of --frames or --sequence. One without a name is for the first input.
     std::vector<Feed> openFeeds(const StreamingOptions& streaming);
 
@@ -50,8 +53,6 @@ private:
         std::string constant{};
     };
 
-    /// With the sizes of --shape.
-    const TensorInfo& declared(const std::string& name) const;
     /// Gives each argument its input, and an archive without a name one input for each of its arrays.
     std::vector<Source> assign(const std::vector<Argument>& arguments, bool areFeeds);
     void claim(const std::string& name);
