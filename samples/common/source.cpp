@@ -28,9 +28,12 @@ Source fromPicture(const std::string& path) {
 }
 
 Source fromCapture(const std::shared_ptr<cv::VideoCapture>& capture, const std::string& name, Source::Kind kind) {
-    Source source{.name = name, .kind = kind, .read = [capture] {
+    // OpenCV 4.6 gives a phone's upright video its quarter turn in the wrong direction.
+    const bool isUpsideDown = CV_VERSION_MAJOR == 4 && CV_VERSION_MINOR == 6 &&
+                              cvRound(capture->get(cv::CAP_PROP_ORIENTATION_META)) % 180 == 90;
+    Source source{.name = name, .kind = kind, .read = [capture, isUpsideDown] {
                       cv::Mat frame;
-                      capture->read(frame);
+                      if (capture->read(frame) && isUpsideDown) cv::flip(frame, frame, -1);
                       return frame;
                   }};
     const double rate = capture->get(cv::CAP_PROP_FPS);

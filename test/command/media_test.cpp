@@ -1,6 +1,7 @@
 // Pictures, video and sound, in formats simple enough to be written here byte by byte.
 
 #include "command/command_folder.hpp"
+#include "support/mp4.hpp"
 
 namespace gyre::test {
 namespace {
@@ -184,6 +185,19 @@ TEST_CASE("A compressed video gives all its frames, and one that is cut short is
     writeFile(folder / "cut.mkv", readFile(*video).substr(0, 100'000));
     folder.checkRefuses(stream + "cut.mkv --output out.npz", 1, "cut short");
     CHECK(!std::filesystem::exists(folder / "out.npz"));
+}
+
+TEST_CASE("A video from a phone that was held upright is turned upright", "[command][media][shared]") {
+    const auto video = sharedPath("media/walker.mp4");
+    if (!video) return;
+    const CommandFolder folder;
+    writeFile(folder / "phone.mp4", withQuarterTurn(readFile(*video)));
+    folder.writeEcho({1, -1, -1, 3});
+    const std::string stream = "stream echo.onnx --independent --size 2 --frames ";
+    const std::vector<float> stored = folder.output(stream + "'" + *video + "'").toVector<float>();
+    const std::vector<float> upright = folder.output(stream + "phone.mp4").toVector<float>();
+    const int kStoredCorners[] = {2, 0, 3, 1};
+    for (int k = 0; k < 12; ++k) CHECK(upright[k] == Approx(stored[3 * kStoredCorners[k / 3] + k % 3]).margin(1));
 }
 
 #else

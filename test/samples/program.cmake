@@ -1,6 +1,9 @@
 # These tests run the built samples, and make and inspect pictures.
 if(TARGET gyre_generate)
   add_dependencies(${program} gyre_generate gyre_read gyre_detect gyre_track gyre_train)
+  target_link_libraries(${program} PRIVATE gyre_sample_video opencv_videoio)
+else()
+  set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/source_test.cpp PROPERTIES HEADER_FILE_ONLY ON)
 endif()
 find_package(nlohmann_json REQUIRED)
 find_package(OpenCV REQUIRED COMPONENTS imgproc imgcodecs)
