@@ -13,6 +13,8 @@ own. gyre is timed only where its outputs match ONNX Runtime's on the CPU, and t
 from __future__ import annotations
 
 import argparse
+import json
+import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
@@ -122,6 +124,18 @@ def torch_timers(module: nn.Module, x: np.ndarray, half: bool, device: str) -> d
     return {"torch": timer(compute), "torch-graph": timer(replay)}
 
 
+def gyre_timer(gyre: str, arguments: list[str], expected: list[np.ndarray], tolerance: float) -> race.Timer | str:
+    """Times gyre through its command, because a GPU's machine may be unable to build the Python package."""
+    with tempfile.TemporaryDirectory() as scratch:
+        if subprocess.run([gyre, "run", *arguments, "--output-dir", scratch]).returncode:
+            return "fails"
+        outputs = [np.load(Path(scratch) / f"output_{k}.npy") for k in range(len(expected))]
+    if not race.agrees(outputs, expected, tolerance):
+        return "wrong"
+    bench = [gyre, "bench", *arguments, "--json", "--seconds"]
+    return lambda seconds: float(json.loads(subprocess.check_output([*bench, str(seconds)]))["median_ms"])
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--gyre", required=True, help="the gyre command")
@@ -158,12 +172,13 @@ def main() -> int:
         with tempfile.TemporaryDirectory() as scratch:
             model = Path(scratch) / "model.onnx"
             proto, feeds = build()
-            race.save(proto, model)
+            race.save(proto, model, feeds)
             expected = race.load_onnxruntime(model, feeds, 0)()
             for precision in args.precision:
                 timers = torch_timers(peer(), feeds["x"], precision == "fp16", args.backend)
-                options = ["--backend", args.backend, "--no-fallback", "--precision", precision]
-                timers["gyre"] = race.gyre_timer(args.gyre, model, feeds, options, expected, TOLERANCES[precision])
+                arguments = [str(model), "--input", str(model.with_name("inputs.npz")), "--precision", precision]
+                arguments += ["--backend", args.backend, "--no-fallback"]
+                timers["gyre"] = gyre_timer(args.gyre, arguments, expected, TOLERANCES[precision])
                 label = f"{name} {precision}"
                 leads[label] = race.report_row(label, race.take_turns(timers, args.rounds, args.seconds))
     return race.verdict(leads, args.need_mean, args.need_each) or int(not all(leads.values()))
