@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from models import ROOT, TEXT_LSTM, accumulator, doubler, load, random, smoother
@@ -80,3 +82,12 @@ def test_pairs_are_found_and_a_model_without_state_is_refused():
     with pytest.raises(gyre.UnsupportedError, match="independentFrames"):
         doubler().openStream().step(random(1, 1))
     assert doubler().openStream(independentFrames=True).step([[1.0]]) == 2
+
+
+def test_the_readmes_example_writes_english(monkeypatch, capsys):
+    monkeypatch.chdir(ROOT)
+    np.random.seed(0)
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1], {})
+    text = capsys.readouterr().out
+    assert text.startswith("ROMEO:\n")
+    assert {"the", "and", "to", "I", "of"} & set(text.split())
