@@ -5,14 +5,17 @@
 namespace gyre::test {
 namespace {
 
-/// Returns what both printed.
+/// Returns what was printed.
 std::string runBoth(const std::string& name, const std::string& model, const std::string& picture, int side) {
     const std::string arguments = " '" + model + "' '" + picture + "' " + std::to_string(side);
     const std::string start = GYRE_EMULATOR " '" GYRE_TUTORIALS_DIR "/tutorial_" + name;
     const CommandResult ours = runCommand(start + "_gyre'" + arguments);
-    const CommandResult theirs = runCommand(start + "_opencv'" + arguments);
-    CAPTURE(ours.err, theirs.err);
+    CAPTURE(ours.err);
     CHECK(ours.status == 0);
+    // OpenCV 5.0 throws on the detection program with either of its engines, so only OpenCV 4 can judge that one.
+    if (CV_VERSION_MAJOR >= 5 && name == "detect") return ours.out;
+    const CommandResult theirs = runCommand(start + "_opencv'" + arguments);
+    CAPTURE(theirs.err);
     CHECK(ours.out == theirs.out);
     return ours.out;
 }
