@@ -34,22 +34,23 @@ file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/data ${PROJECT_BINARY_DIR}/share/gyre SYMBOLIC)
 file(RELATIVE_PATH data_from_programs ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_DATADIR}/gyre)
 
-function(gyre_add_sample_library target)
-  add_library(${target} STATIC ${ARGN})
-  gyre_set_options(${target})
-  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
-  target_include_directories(${target} PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-  target_link_libraries(${target} PUBLIC gyre::gyre fmt::fmt)
-  gyre_reuse_precompiled(${target} gyre_command)
-endfunction()
-
-# What the samples share with the command's plugins, which need position-independent code.
-function(gyre_add_reader_library target)
+function(gyre_add_static_library target)
   add_library(${target} STATIC ${ARGN})
   gyre_set_options(${target})
   target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
   target_include_directories(${target} PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(${target} PUBLIC fmt::fmt)
+endfunction()
+
+function(gyre_add_sample_library target)
+  gyre_add_static_library(${target} ${ARGN})
+  target_link_libraries(${target} PUBLIC gyre::gyre)
+  gyre_reuse_precompiled(${target} gyre_command)
+endfunction()
+
+# What the samples share with the command's plugins, which need position-independent code.
+function(gyre_add_reader_library target)
+  gyre_add_static_library(${target} ${ARGN})
   set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON)
 endfunction()
 

@@ -39,6 +39,11 @@ inline bool isFloat(DataType type) {
     return type == DataType::Float16 || type == DataType::Float32 || type == DataType::Float64;
 }
 
+/// The type of the values that the command makes for an input: the declared one, or float32 if there is none.
+inline DataType typeFor(const TensorInfo& input) {
+    return input.type == DataType::Undefined ? DataType::Float32 : input.type;
+}
+
 /// Whether this is Tensor(), which stands for no value. A tensor with no elements is a value.
 inline bool isAbsent(const Tensor& tensor) { return tensor.type() == DataType::Undefined; }
 

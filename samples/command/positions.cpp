@@ -39,10 +39,10 @@ Tensor cut(const Tensor& sequence, std::size_t axis, std::int64_t first, std::in
     return chunk;
 }
 
-Tensor withLeadingAxis(const Tensor& tensor) {
-    Shape shape = {1};
-    for (const std::int64_t size : tensor.shape()) shape.push_back(size);
-    return tensor.reshaped(shape);
+Shape withLeadingAxis(const Shape& shape) {
+    Shape longer = {1};
+    for (const std::int64_t size : shape) longer.push_back(size);
+    return longer;
 }
 
 bool Joiner::fits(const Tensor& part) const {

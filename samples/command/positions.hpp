@@ -13,8 +13,11 @@ namespace gyre::command {
 /// A copy of `count` positions of an axis, from `first` on.
 Tensor cut(const Tensor& sequence, std::size_t axis, std::int64_t first, std::int64_t count);
 
-/// The same elements under a new first axis of size 1.
-Tensor withLeadingAxis(const Tensor& tensor);
+/// With a new first axis of size 1. The tensor shares its elements.
+Shape withLeadingAxis(const Shape& shape);
+inline Tensor withLeadingAxis(const Tensor& tensor) { return tensor.reshaped(withLeadingAxis(tensor.shape())); }
+
+inline Shape withoutLeadingAxis(const Shape& shape) { return {shape.begin() + 1, shape.end()}; }
 
 /// Joins parts along an axis as they arrive.
 class Joiner {

@@ -20,8 +20,6 @@ Shape frameShape(const Net& net, const Feed& sequence) {
     return shape;
 }
 
-Shape withoutFirstAxis(const Shape& shape) { return {shape.begin() + 1, shape.end()}; }
-
 void refuseDelay(const StreamInfo& info) {
     for (const StreamInfo::Output& output : info.outputs) {
         if (output.delay == 0) continue;
@@ -117,7 +115,7 @@ bool Feeder::next(std::vector<Tensor>& frames) {
     }
     if (hasEnded) return false;
     if (chunk_ == 0) {
-        for (Tensor& frame : frames) frame = frame.reshaped(withoutFirstAxis(frame.shape()));
+        for (Tensor& frame : frames) frame = frame.reshaped(withoutLeadingAxis(frame.shape()));
     }
     return true;
 }
@@ -146,7 +144,7 @@ Outputs streamFrames(const Net& net, Stream& stream, Feeder& feeder, std::int64_
             if (!stack.fits(part)) {
                 failInput("the output '{}' can't be stacked: it is {} at frame {}, but was {}{} before; use --sequence",
                           net.outputs()[number].name, toString(parts[number]), index, toString(stack.type()),
-                          toString(withoutFirstAxis(stack.shape())));
+                          toString(withoutLeadingAxis(stack.shape())));
             }
             stack.append(part);
             parts[number] = part;

@@ -48,7 +48,7 @@ bool isConstant(const std::string& word) {
 }
 
 Tensor parseConstant(const std::string& word, const TensorInfo& input) {
-    const DataType type = input.type == DataType::Undefined ? DataType::Float32 : input.type;
+    const DataType type = typeFor(input);
     const std::vector<std::string_view> numbers = numbersIn(word);
     Tensor vector(type, {std::ssize(numbers)});
     for (std::int64_t k = 0; k < std::ssize(numbers); ++k) {

@@ -53,8 +53,7 @@ Feed soundFrameFeed(const std::string& name, SoundFitter sound, double rate, std
     if (length < 0) failInput("the length of a frame of '{0}' is free: set it, as in --shape {0}=1x512", name);
     if (hop > length) failInput("--hop is {}, but a frame of '{}' has only {} samples", hop, name, length);
     if (hop == 0) hop = length;
-    Shape shape = {1};
-    for (const std::int64_t size : sound.shapeFor(length)) shape.push_back(size);
+    const Shape shape = withLeadingAxis(sound.shapeFor(length));
     auto take = [hop, sound = std::move(sound)](std::size_t /*axis*/, std::int64_t /*count*/) mutable {
         const Tensor frame = sound.takeFrame(hop);
         return isAbsent(frame) ? frame : withLeadingAxis(frame);

@@ -3,6 +3,7 @@
 #include <gyre/stream.hpp>
 
 #include "inputs/constants.hpp"
+#include "positions.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -178,7 +179,7 @@ std::vector<Feed> InputReader::openFeeds(const StreamingOptions& streaming) {
     for (const Source& source : assign(streaming.chunk > 0 ? streaming.sequences : streaming.frames, true)) {
         const Shape& shape = feeds.emplace_back(openFeed(*source.file, source.name, streaming)).shape;
         const bool hasFrames = streaming.chunk == 0 && !shape.empty();
-        learnFromFile(source.name, hasFrames ? Shape(shape.begin() + 1, shape.end()) : shape, *source.file);
+        learnFromFile(source.name, hasFrames ? withoutLeadingAxis(shape) : shape, *source.file);
     }
     return feeds;
 }
@@ -207,14 +208,13 @@ Shape InputReader::guessShape(const std::string& name) {
 NamedTensor InputReader::makeUp(const std::string& name, const Shape& shape) {
     claim(name);
     learn(name, shape);
-    return madeUp_.emplace_back(NamedTensor{name, randomTensor(declared(name).type, shape, random_)});
+    return madeUp_.emplace_back(NamedTensor{name, randomTensor(typeFor(declared(name)), shape, random_)});
 }
 
 NamedTensor InputReader::makeZeros(const std::string& name, const StreamInfo& stream) {
     claim(name);
     const TensorInfo& input = declared(name);
-    const DataType type = input.type == DataType::Undefined ? DataType::Float32 : input.type;
-    return {name, Tensor(type, sizes_.choose(input, batchSize(stream)))};
+    return {name, Tensor(typeFor(input), sizes_.choose(input, batchSize(stream)))};
 }
 
 void InputReader::explainFailure(const std::function<void()>& work) const {

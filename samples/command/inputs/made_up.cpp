@@ -44,7 +44,6 @@ Shape FreeSizes::complete(const TensorInfo& input, const std::function<std::int6
 }
 
 Tensor randomTensor(DataType type, const Shape& shape, cv::RNG& random) {
-    if (type == DataType::Undefined) type = DataType::Float32;
     Tensor values(DataType::Float32, shape);
     std::generate_n(values.data<float>(), values.total(), [&] {
         return isFloat(type) ? random.uniform(-1.f, 1.f) : static_cast<float>(random.uniform(0, 2));

@@ -21,7 +21,7 @@ double forChannel(const std::vector<double>& values, int channel, double otherwi
 
 PictureFitter::PictureFitter(const TensorInfo& input, const PictureOptions& options)
     : input_(input), options_(options), shape_(input.shape.value_or(Shape{1, 3, -1, -1})) {
-    if (input_.type == DataType::Undefined) input_.type = DataType::Float32;
+    input_.type = typeFor(input);
     findLayout();
     const std::string described = fmt::format("the input '{}' is {}", input.name, toString(input));
     if (options.width > 0) {

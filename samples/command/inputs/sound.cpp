@@ -14,7 +14,7 @@ SoundFitter::SoundFitter(Media sound, const TensorInfo& input)
     }
     // In [batch, time, 80] or [1, 2, time] the fixed axis holds features or channels. A free batch comes first.
     const bool hasFeatures = !longAxes.empty() && !freeAxes.empty() && freeAxes.back() > 0;
-    const bool takesFloats = isFloat(input.type) || input.type == DataType::Undefined;
+    const bool takesFloats = isFloat(typeFor(input));
     if (longAxes.size() > 1 || hasFeatures || (longAxes.empty() && freeAxes.empty()) || !takesFloats) {
         failInput("{} is a sound, which gives one channel of float samples, but the input '{}' is {}", sound_.name,
                   input.name, toString(input));
